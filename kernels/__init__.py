@@ -1,0 +1,1 @@
+"""Sources that the submissions are bundled from."""

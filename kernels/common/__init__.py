@@ -1,0 +1,1 @@
+"""The loader, input checks and CUDA headers that all kernels share."""

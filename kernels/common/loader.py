@@ -1,0 +1,173 @@
+"""Builds CUDA units with nvcc, side by side and cached, and calls them through ctypes."""
+
+import ctypes
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+
+_BOARD_ARCH = "100a"
+_NVCC_FLAGS = ("-O3", "-std=c++17", "-shared", "-Xcompiler=-fPIC", "--expt-relaxed-constexpr")
+_STATUS_TEXT = """
+extern "C" const char* popkit_status_text(int status) {
+  return cudaGetErrorString(static_cast<cudaError_t>(status));
+}
+"""
+_C_SCALARS: dict[str, Any] = {
+    "bool": ctypes.c_bool,
+    "int": ctypes.c_int,
+    "int32_t": ctypes.c_int32,
+    "unsigned": ctypes.c_uint,
+    "unsigned int": ctypes.c_uint,
+    "uint32_t": ctypes.c_uint32,
+    "long": ctypes.c_long,
+    "long long": ctypes.c_longlong,
+    "int64_t": ctypes.c_int64,
+    "unsigned long long": ctypes.c_ulonglong,
+    "uint64_t": ctypes.c_uint64,
+    "size_t": ctypes.c_size_t,
+    "float": ctypes.c_float,
+    "double": ctypes.c_double,
+}
+
+_compilers = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+_pending_builds: list[Future[Path]] = []
+
+
+class BuildError(RuntimeError):
+    """nvcc is missing, or has rejected a unit."""
+
+
+def _find_nvcc() -> str:
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    nvcc = shutil.which("nvcc") or shutil.which(toolkit / "bin" / "nvcc")
+    if nvcc is None:
+        raise BuildError("nvcc is neither on PATH nor in $CUDA_HOME/bin: install the CUDA toolkit")
+    return str(nvcc)
+
+
+def _arch_flags() -> list[str]:
+    """One target for each kind of card present, or the board's GPU where there is none."""
+    cards = {torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())}
+    archs = [f"{major}{minor}{'a' if major >= 9 else ''}" for major, minor in sorted(cards)]
+    return [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in archs or [_BOARD_ARCH]]
+
+
+def _build_folder() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("POPKIT_CACHE") or home / "popkit") / "kernels"
+
+
+def _build_unit(nvcc: str, source: str, flags: list[str], folder: Path) -> Path:
+    """Return the unit's shared object, which is compiled unless an earlier build is on disk."""
+    version = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=True).stdout
+    key = hashlib.sha256("\0".join([version, *flags, source]).encode()).hexdigest()[:32]
+    target = folder / f"{key}.so"
+    if target.exists():
+        return target
+    folder.mkdir(parents=True, exist_ok=True)
+    # The system drops this lock with its process, so a killed build blocks nobody.
+    with target.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if target.exists():
+            return target
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            unit, built = Path(scratch, "unit.cu"), Path(scratch, "unit.so")
+            unit.write_text(source, encoding="utf-8")
+            command = [nvcc, str(unit), "-o", str(built), *flags]
+            done = subprocess.run(command, capture_output=True, errors="replace", check=False)
+            if done.returncode:
+                raise BuildError(f"nvcc failed:\n{done.stdout}{done.stderr}")
+            built.replace(target)
+    return target
+
+
+def _argument_types(source: str, name: str) -> list[Any]:
+    """Read the ctypes of a function's parameters from its declaration."""
+    code = re.sub(r"//[^\n]*|/\*.*?\*/", " ", source, flags=re.DOTALL)
+    found = re.search(rf'extern\s+"C"\s+int\s+{name}\s*\(([^)]*)\)', code)
+    if found is None:
+        raise AttributeError(f'the unit declares no extern "C" int {name}(...)')
+    types: list[Any] = []
+    for parameter in found[1].split(","):
+        words = [word for word in parameter.split() if word not in ("const", "void")]
+        if "*" in parameter:
+            types.append(ctypes.c_void_p)
+        elif words:
+            scalar = _C_SCALARS.get(" ".join(words)) or _C_SCALARS.get(" ".join(words[:-1]))
+            if scalar is None:
+                raise TypeError(f"{name}: cannot pass `{parameter.strip()}` from Python")
+            types.append(scalar)
+    return types
+
+
+def _bind_launcher(unit: ctypes.CDLL, name: str, types: list[Any]) -> Callable[..., None]:
+    function, status_text = unit[name], unit["popkit_status_text"]
+    function.argtypes, status_text.restype = types, ctypes.c_char_p
+    pointers = [i for i, kind in enumerate(types) if kind is ctypes.c_void_p]
+    count = len(types)
+
+    def launcher(*arguments: Any) -> None:
+        if len(arguments) != count:
+            raise TypeError(f"{name} takes {count} arguments, not {len(arguments)}")
+        values = list(arguments)
+        for i in pointers:
+            if values[i] is not None:
+                values[i] = values[i].data_ptr()
+        status = function(*values)
+        if status:
+            raise RuntimeError(f"{name}: CUDA error {status}: {status_text(status).decode()}")
+
+    def launcher_on_device(*arguments: Any) -> None:
+        with torch.cuda.device_of(next((x for x in arguments if torch.is_tensor(x)), None)):
+            launcher(*arguments)
+
+    return launcher_on_device if torch.cuda.device_count() > 1 else launcher
+
+
+class Library:
+    """A CUDA unit. Its `extern "C" int` functions are attributes, and return a CUDA status.
+
+    A pointer parameter takes a tensor or None. A call runs on its first tensor's device.
+    The build starts at once, in the background; the first call waits for it.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        *,
+        libraries: Sequence[str] = (),
+        include_dirs: Sequence[str | Path] = (),
+        flags: Sequence[str] = (),
+    ) -> None:
+        options = [*_NVCC_FLAGS, *_arch_flags(), *flags]
+        options += [f"-I{folder}" for folder in include_dirs]
+        options += [f"-l{library}" for library in libraries]
+        self._source = source
+        self._build = _compilers.submit(
+            _build_unit, _find_nvcc(), source + _STATUS_TEXT, options, _build_folder()
+        )
+        _pending_builds.append(self._build)
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        types = _argument_types(self._source, name)
+        launcher = _bind_launcher(ctypes.CDLL(str(self._build.result())), name, types)
+        vars(self)[name] = launcher  # Later look-ups no longer come here.
+        return launcher
+
+
+def finish_builds() -> None:
+    """Wait for every unit, so that no compiler runs during a timed call."""
+    while _pending_builds:
+        _pending_builds.pop(0).result()
