@@ -1,0 +1,1 @@
+"""Per problem: input families, reference kernel and checker."""

@@ -1,0 +1,105 @@
+"""What every checker shares: gates that run in order, and the share of each limit used."""
+
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Self
+
+import torch
+
+EPSILON = 2.0**-23
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A checker's answer. `shares` holds residual / limit for each bound that was reached."""
+
+    passed: bool
+    gate: str | None = None
+    message: str = ""
+    shares: dict[str, float] = field(default_factory=dict)
+
+
+class _GateFailedError(Exception):
+    pass
+
+
+class Gates:
+    """Use as `with Gates() as gates:`. The first failure ends the block; then read `verdict`."""
+
+    def __init__(self) -> None:
+        self._shares: dict[str, float] = {}
+        self.verdict = Verdict(True, shares=self._shares)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> bool:
+        return kind is _GateFailedError
+
+    def require(self, gate: str, condition: bool, message: str) -> None:
+        if not condition:
+            self.verdict = Verdict(False, gate, message, self._shares)
+            raise _GateFailedError
+
+    def container(self, output: object, *names: str) -> tuple[object, ...]:
+        """Require a tuple with one item for each name."""
+        found = f"{len(output)} items" if isinstance(output, tuple) else type(output).__name__
+        self.require(
+            "container",
+            isinstance(output, tuple) and len(output) == len(names),
+            f"expected the tuple ({', '.join(names)}), got {found}",
+        )
+        assert isinstance(output, tuple)
+        return output
+
+    def tensor(
+        self,
+        name: str,
+        value: object,
+        shape: tuple[int, ...],
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> torch.Tensor:
+        """Require a finite tensor of this shape, dtype and device."""
+        self.require(
+            name, isinstance(value, torch.Tensor), f"{name} is a {type(value).__name__}, no tensor"
+        )
+        assert isinstance(value, torch.Tensor)
+        for what, found, expected in (
+            ("shape", tuple(value.shape), tuple(shape)),
+            ("dtype", value.dtype, dtype),
+            ("device", value.device, device),
+        ):
+            self.require(name, found == expected, f"{name} has {what} {found}, not {expected}")
+        self.each(name, value.isfinite().reshape(shape[0], -1).all(1), f"{name} holds NaN or Inf")
+        return value
+
+    def each(self, gate: str, holds: torch.Tensor, message: str) -> None:
+        """Require a condition of every matrix, and name the first that breaks it."""
+        if not holds.all():
+            self.require(gate, False, f"matrix {int(holds.int().argmin())}: {message}")
+
+    def bound(self, gate: str, residual: torch.Tensor, limit: torch.Tensor | float) -> None:
+        """Require residual ≤ limit for every matrix. A residual that is not finite fails."""
+        residual = residual.double().cpu()
+        limit = torch.as_tensor(limit, dtype=torch.float64).cpu().expand_as(residual)
+        self.each(
+            gate,
+            residual.isfinite(),
+            "the residual is not finite (an official checker may miss this)",
+        )
+        share = torch.where(residual > 0, residual / limit, 0.0)
+        worst = int(share.argmax())
+        self._shares[gate] = float(share[worst])
+        self.require(
+            gate,
+            bool((residual <= limit).all()),
+            f"matrix {worst}: residual {residual[worst]:.3g}, allowed {limit[worst]:.3g}",
+        )
+
+
+def norm1(matrices: torch.Tensor) -> torch.Tensor:
+    """The largest absolute column sum of each matrix."""
+    return torch.linalg.vector_norm(matrices, 1, dim=-2).amax(-1)

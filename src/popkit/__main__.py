@@ -1,0 +1,3 @@
+from popkit.tools.cli import main
+
+main(prog_name="popkit")

@@ -1,0 +1,1 @@
+"""The contract: types of each problem, case specs and board definitions."""
