@@ -1,0 +1,22 @@
+"""The whole eigendecomposition of small matrices, in one launch."""
+
+import torch
+
+from ..common.loader import Library
+from ..common.source import cuda_source
+
+SMALL_MAX_ORDER = 64
+
+_SMALL = Library(cuda_source(__file__, "small.cu"))
+
+
+def solve_small(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the eigenvectors, in columns, and the ascending eigenvalues of each matrix.
+
+    `a` is contiguous float32 (batch, n, n), not empty, with n up to SMALL_MAX_ORDER. Only its lower
+    triangle is read. A matrix with NaN or Inf there gives NaN throughout, for itself alone.
+    """
+    batch, n, _ = a.shape
+    q, values = torch.empty_like(a), a.new_empty(batch, n)
+    _SMALL.small_eigh_solve(a, q, values, batch, n)
+    return q, values
