@@ -1,0 +1,27 @@
+#pragma once
+#include <emu/narrow_float.h>
+
+namespace emu {
+struct Binary16 {
+#ifdef __x86_64__
+  using Floats = float __attribute__((vector_size(16)));
+  using Shorts = short __attribute__((vector_size(16)));
+  static uint16_t narrow(float x) { return __builtin_ia32_vcvtps2ph(Floats{x}, 0)[0]; }
+  static float widen(uint16_t bits) { return __builtin_ia32_vcvtph2ps(Shorts{short(bits)})[0]; }
+#else
+  static uint16_t narrow(float x) {
+    const __fp16 half = x;
+    return bits_as<uint16_t>(half);
+  }
+  static float widen(uint16_t bits) { return bits_as<__fp16>(bits); }
+#endif
+};
+}  // namespace emu
+
+using __half = emu::Narrow<emu::Binary16>;
+using __half2 = emu::NarrowPair<emu::Binary16>;
+using __half_raw = __half::Raw;
+using __half2_raw = __half2::Raw;
+using half = __half;
+using half2 = __half2;
+EMU_CONVERSIONS(half, half2, __half, __half2)
