@@ -1,0 +1,188 @@
+// The secular equation f(x) = 1 + sum_i w_i / (p_i - x) = 0, whose roots are the eigenvalues of
+// diag(p) + rho z z^T for w_i = rho z_i^2. One thread finds one root; all is fp32.
+//
+// A root is held as an offset from the nearer of its two poles, so that its distance from every
+// pole has full relative accuracy. Each step keeps that pole's term exact and fits all the others
+// with a constant and one free pole, matching two derivatives. Convergence is cubic and the fit's
+// error can be bounded, so the last step needs no evaluation to confirm it: most roots take two.
+//
+// The weights are then recomputed so that the roots found are exact (Gu and Eisenstat). The
+// eigenvectors are therefore orthogonal whatever the tolerance, which sets only the residual.
+#pragma once
+#include "../common/fast_math.cuh"
+#include "../common/warp.cuh"
+#include "divide_tree.cuh"
+
+// Lists in shared memory. The poles are distinct ascending integers. From `count` to `padded`, a
+// multiple of 4, poles and origins are kFarPole, and weights and offsets are zero.
+struct SecularEquation {
+  float *poles, *weights, *origins, *offsets;
+  int count, padded;
+  float rho;  // The weights sum to 2 rho at most.
+
+  __device__ __forceinline__ float pole_or_far(int i) const {
+    return i < 0 ? -kFarPole : i < count ? poles[i] : kFarPole;
+  }
+
+  __device__ __forceinline__ void pad(int i) const {
+    poles[i] = origins[i] = kFarPole;
+    weights[i] = offsets[i] = 0.0f;
+  }
+};
+
+struct SecularRoot {
+  float origin, offset;
+};
+
+// f - 1, f' and f'' / 2.
+struct SecularSums {
+  float value, slope, bend;
+};
+
+// Sums over the groups of four poles that start at `first`, `first + step`, ...
+__device__ __forceinline__ SecularSums secular_sums(const SecularEquation& eq, SecularRoot at,
+                                                    int first, int step) {
+  SecularSums sums{};
+#pragma unroll 2
+  for (int i = first; i < eq.padded; i += step) {
+    float poles[4], weights[4];
+    load_four(poles, eq.poles + i);
+    load_four(weights, eq.weights + i);
+#pragma unroll
+    for (int c = 0; c < 4; ++c) {
+      const float inverse = fast_rcp((poles[c] - at.origin) - at.offset);
+      const float steepness = weights[c] * inverse * inverse;
+      sums.value = fmaf(weights[c], inverse, sums.value);
+      sums.slope += steepness;
+      sums.bend = fmaf(steepness, inverse, sums.bend);
+    }
+  }
+  return sums;
+}
+
+// The sums at each lane's own point, for the lanes in `wanted`. If the warp shares one equation
+// and few lanes are left, it serves them one at a time with all its lanes.
+template <bool kSharedEquation>
+__device__ __forceinline__ SecularSums evaluate_secular(const SecularEquation& eq, SecularRoot at,
+                                                        unsigned wanted) {
+  constexpr int kPolesPerReduction = 10;  // A warp's reduction costs as much as this many terms.
+  if (!kSharedEquation ||
+      __popc(wanted) * (4 * ((eq.padded + 127) / 128) + kPolesPerReduction) >= eq.padded)
+    return secular_sums(eq, at, 0, 4);
+  const int lane = threadIdx.x % 32;
+  SecularSums mine{};
+  for (; wanted; wanted &= wanted - 1) {
+    const int owner = __ffs(wanted) - 1;
+    const SecularRoot point{__shfl_sync(kFullWarp, at.origin, owner),
+                            __shfl_sync(kFullWarp, at.offset, owner)};
+    const SecularSums part = secular_sums(eq, point, 4 * lane, 128);
+    const SecularSums whole{warp_sum(part.value), warp_sum(part.slope), warp_sum(part.bend)};
+    if (lane == owner) mine = whole;
+  }
+  return mine;
+}
+
+// The search for one root, mirrored if need be so that the root lies to the right of its origin.
+struct RootSearch {
+  float x, low, high;   // The iterate and its bracket, as distances from the origin.
+  float weight;         // Of the origin.
+  float behind, ahead;  // Distances from the origin to the poles on either side.
+
+  // Moves x, given f and its derivatives there. Returns whether the new x is within tolerance.
+  __device__ __forceinline__ bool step(float f, float slope, float bend, float tolerance,
+                                       bool trust_fit) {
+    (f > 0.0f ? high : low) = x;
+
+    // Without the origin's term, f(x + s) is about rest + rest_slope s / (1 - curve s). The limits
+    // on the slope and the curve only ever remove rounding errors.
+    const float inverse = fast_rcp(x), term = weight * inverse;
+    const float rest = f + term;
+    const float rest_slope = fmaxf(slope - term * inverse, 0x1p-23f * slope);
+    const float to_behind = fast_rcp(behind + x), to_ahead = fast_rcp(ahead - x);
+    const float curve = fminf(
+        fmaxf((bend + term * inverse * inverse) * fast_rcp(rest_slope), -to_behind), to_ahead);
+    const float lean = fmaxf(fmaf(curve, x, 1.0f), behind * to_behind);
+
+    // The fit meets weight / y at the least positive root of a y^2 + b y = c.
+    const float a = rest_slope - rest * curve;
+    const float b = rest * lean - rest_slope * x + weight * curve;
+    const float c = weight * lean;
+    const float radical = fast_sqrt(fmaxf(fmaf(b, b, 4.0f * a * c), 0.0f));
+    const float y = (b > 0.0f ? 2.0f * c : radical - b) * fast_rcp(b > 0.0f ? b + radical : 2 * a);
+
+    // The fit is off by at most rest_slope |s|^3 / (distance to the nearest other pole)^2.
+    const float move = fabsf(y - x);
+    const float reach = move * fmaxf(fast_rcp(behind + fminf(x, y)), to_ahead);
+    const bool converged =
+        y > 0.0f && y <= 4.0f * x &&
+        rest_slope * move * reach * reach * y <= tolerance * fmaf(rest_slope * y, y, weight);
+    const bool usable = converged || (trust_fit && y > low && y < high);
+    x = usable ? fminf(fmaxf(y, low), high) : fast_sqrt(low * high);
+    return converged || high - low <= 0x1p-20f * high;
+  }
+};
+
+// Finds the root above pole `index`. The whole warp calls; a lane with index >= count only helps.
+template <bool kSharedEquation>
+__device__ __forceinline__ SecularRoot find_root(const SecularEquation& eq, int index,
+                                                 float tolerance) {
+  // Halving the exponent's range alone closes any bracket in 27 steps.
+  constexpr int kFittedSteps = 12, kMaxSteps = kFittedSteps + 28;
+  bool done = index >= eq.count;
+  const bool outermost = index == eq.count - 1;
+  const float below = eq.pole_or_far(index), above = eq.pole_or_far(index + 1);
+  const float half_gap = done ? 1.0f : outermost ? 1.01f * eq.rho : 0.5f * (above - below);
+  SecularRoot root{done ? -kFarPole : below, half_gap};
+
+  RootSearch search{};
+  float side = 1.0f;
+  unsigned wanted = __ballot_sync(kFullWarp, !done);
+#pragma unroll 1
+  for (int steps = 0; wanted && steps < kMaxSteps; ++steps) {
+    const SecularSums sums = evaluate_secular<kSharedEquation>(eq, root, wanted);
+    if (!done) {
+      const float f = 1.0f + sums.value;
+      if (steps == 0) {  // The sign of f halfway between the poles tells which is nearer.
+        const bool upper = f < 0.0f && !outermost;
+        side = upper ? -1.0f : 1.0f;
+        root.origin = upper ? above : below;
+        search.weight = eq.weights[index + upper];
+        search.x = half_gap;
+        search.low = 0x1p-27f * search.weight;  // The other terms sum to less than 2^27.
+        search.high = outermost ? 2.0f * half_gap : half_gap;
+        search.behind = fabsf(eq.pole_or_far(upper ? index + 2 : index - 1) - root.origin);
+        search.ahead = above - below;
+      }
+      done = search.step(side * f, sums.slope, side * sums.bend, tolerance, steps < kFittedSteps);
+      root.offset = side * search.x;
+    }
+    wanted = __ballot_sync(kFullWarp, !done);
+  }
+  return root;
+}
+
+// |z| sqrt(rho) at `pole`, such that the stored roots are exact: the square root of the product of
+// all distances to roots over that of all distances to other poles, which are at least 1.
+__device__ __forceinline__ float matching_weight(const SecularEquation& eq, float pole) {
+  float product = 1.0f;
+#pragma unroll 2
+  for (int i = 0; i < eq.padded; i += 4) {
+    float poles[4], origins[4], offsets[4];
+    load_four(poles, eq.poles + i);
+    load_four(origins, eq.origins + i);
+    load_four(offsets, eq.offsets + i);
+    float to_roots = 1.0f, to_poles = 1.0f;
+#pragma unroll
+    for (int c = 0; c < 4; ++c) {
+      to_roots *= (origins[c] - pole) + offsets[c];
+      to_poles *= fmaxf(fabsf(poles[c] - pole), 1.0f);
+    }
+    product *= to_roots * fast_rcp(to_poles);
+  }
+  return fast_sqrt(fabsf(product));
+}
+
+// Whether dropping z from rho z z^T, where |z|^2 = 2, would leave a residual above the tolerance.
+__device__ __forceinline__ bool is_coupled(float rho, float z, Tolerances tolerances) {
+  return 1.4142135f * rho * fabsf(z) > tolerances.deflation;
+}
