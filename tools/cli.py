@@ -16,6 +16,7 @@ COMMANDS = {
     "test": "Check a submission against the board's tests.",
     "bench": "Time submissions, score them and compare them.",
     "profile": "Show the kernels inside custom_kernel and the gaps between.",
+    "bundle": "Make a project's sources into one file to upload.",
     "boards": "List the boards, or one board's cases.",
     "history": "List recorded runs and show regressions.",
     "report": "Write the recorded runs as one HTML page.",

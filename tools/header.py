@@ -57,11 +57,11 @@ def server_header(text: str) -> Header:
         if directive.line > length:
             break
         if directive.key not in ("leaderboard", "gpu"):
-            header.errors.append((directive.line, f"unknown directive key {directive.key!r}"))
+            header.errors.append((directive.line, f"the unknown key {directive.key!r}"))
         elif not directive.values:
-            header.errors.append((directive.line, f"directive {directive.key!r} has no value"))
+            header.errors.append((directive.line, f"{directive.key!r} without a value"))
         elif directive.key in header.lines:
-            header.errors.append((directive.line, f"directive {directive.key!r} is repeated"))
+            header.errors.append((directive.line, f"a second {directive.key!r} directive"))
         else:
             header.take(directive)
     return header

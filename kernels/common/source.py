@@ -59,22 +59,25 @@ class CudaReader:
     def label(self, path: Path) -> str:
         return path.as_posix()
 
+    def text(self, path: Path, wanted_by: str) -> str:
+        try:
+            return path.read_text(encoding="utf-8-sig")
+        except OSError as error:
+            advice = "; a library's header takes #include <...>" if self._open else ""
+            raise SourceError(
+                f"{wanted_by}: cannot read {self.label(path)}: {error.strerror}{advice}"
+            ) from None
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise SourceError(f"{self.label(path)}:{line}: not UTF-8 text") from None
+
     def read(self, path: Path, wanted_by: str) -> CudaFile:
         path = path.resolve()
         if path in self._open:
             cycle = " -> ".join(p.name for p in [*self._open[self._open.index(path) :], path])
             raise SourceError(f"{wanted_by}: include cycle: {cycle}")
         if path not in self.files:
-            try:
-                text = path.read_text(encoding="utf-8-sig")
-            except OSError as error:
-                advice = "; a library's header takes #include <...>" if self._open else ""
-                raise SourceError(
-                    f"{wanted_by}: cannot read {self.label(path)}: {error.strerror}{advice}"
-                ) from None
-            except UnicodeDecodeError as error:
-                line = error.object.count(b"\n", 0, error.start) + 1
-                raise SourceError(f"{self.label(path)}:{line}: not UTF-8 text") from None
+            text = self.text(path, wanted_by)
             self._open.append(path)
             try:
                 self.files[path] = self._split(path, text if text.endswith("\n") else text + "\n")

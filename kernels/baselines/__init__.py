@@ -1,0 +1,1 @@
+"""The vendor libraries as submissions: what each board's kernels are measured against."""

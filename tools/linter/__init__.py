@@ -1,0 +1,1 @@
+"""Would the platform accept this upload? Answered offline, and without importing torch."""
