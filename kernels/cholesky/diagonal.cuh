@@ -68,12 +68,13 @@ __device__ __forceinline__ void eliminate_rows(float (&rows)[kSets][kColumns], f
       }
     }
 
-    // A reciprocal does not notice a negative pivot, so each scale inherits the last one's NaN.
     const float reciprocal = fast_rcp(pivot);
-    scale = kPivots == Pivots::kScaled ? fmaf(scale, 0.0f, fast_rsqrt(pivot)) : rsqrtf(pivot);
+    const float root = kPivots == Pivots::kScaled ? fast_rsqrt(pivot) : rsqrtf(pivot);
     const auto over_pivot = [&](float x) {
-      return kPivots == Pivots::kScaled ? x * reciprocal : x * scale * scale;
+      return kPivots == Pivots::kScaled ? x * reciprocal : x * root * root;
     };
+    // The products with zero turn an infinite pivot into NaN, and pass any failure on.
+    scale = fmaf(fmaf(pivot, 0.0f, scale), 0.0f, root);
     // The same operations as in the pivot's own row, so that both get the same bits.
     if (j + 1 < kColumns) pivot = fmaf(-over_pivot(below[j + 1]), below[j + 1], next_diagonal);
 #pragma unroll

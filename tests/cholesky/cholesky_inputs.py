@@ -1,0 +1,65 @@
+"""Hard inputs that the board does not try, and the sizes at which the tests run."""
+
+import pytest
+import torch
+
+from popkit.reference import cholesky
+from popkit.reference.draws import Draws, scale_both_sides, sym
+
+CONDS = range(9)
+
+
+def on_gpu(*shapes):
+    return [pytest.param(*shape, marks=pytest.mark.gpu) for shape in shapes]
+
+
+# (batch, n): one shape for each kernel. The last ones are too slow for the emulator.
+PATHS = [
+    *[(35, 3), (35, 8), (9, 11), (9, 16), (5, 23), (9, 32)],
+    *[(3, 50), (3, 64), (3, 99), (3, 128), (3, 150), (3, 256), (3, 270)],
+    *on_gpu((3, 512), (300, 512), (3, 1001), (40, 1024), (3, 4096)),
+]
+
+
+def equicorrelated(n, cond, device):
+    correlation = 1 - 0.5 * 10.0 ** (-cond / 1.5)
+    return torch.full((n, n), correlation, device=device).fill_diagonal_(1)
+
+
+def autoregressive(n, cond, device):
+    steps = torch.arange(n, device=device, dtype=torch.float64)
+    return ((1 - 0.5 * 10.0 ** (-cond / 1.5)) ** (steps[:, None] - steps).abs()).float()
+
+
+def rbf(n, cond, device):
+    """A Gaussian process on sorted points: leading blocks are nearly singular."""
+    points = Draws(cond, device).uniform(0, 1, n).sort().values
+    kernel = torch.exp(-0.5 * ((points[:, None] - points) / 0.1) ** 2)
+    kernel.diagonal().add_(10.0 ** (-1 - cond / 2))
+    return kernel
+
+
+def extreme(n, cond, device):
+    """Diagonal entries from 1e-30 to 1e30: rising, falling or shuffled."""
+    draws = Draws(cond, device)
+    scales = draws.powers(-15, 15, n)
+    scales = [scales, scales.flip(0), scales[draws.uniform(0, 1, n).argsort()]][cond % 3]
+    return sym(scale_both_sides(cholesky.generate_input(1, n, 2, cond, device=device)[0], scales))
+
+
+HARD_FAMILIES = {make.__name__: make for make in (equicorrelated, autoregressive, rbf, extreme)}
+FAMILIES = (*cholesky.FAMILIES, *HARD_FAMILIES)
+
+
+def make_matrix(family, n, cond, device):
+    if family in HARD_FAMILIES:
+        return HARD_FAMILIES[family](n, cond, device)
+    return cholesky.generate_input(1, n, cond, n + cond, family, device=device)[0]
+
+
+def clear_of_rounding(a):
+    """Whether torch's float32 factor exists, with every pivot within a tenth of the true one."""
+    single, double = torch.linalg.cholesky_ex(a), torch.linalg.cholesky_ex(a.double())
+    drift = (single.L.diagonal() / double.L.diagonal()) ** 2 - 1
+    clear = (double.L.diagonal() ** 2 / a.diagonal()).min() > 32 * torch.finfo(a.dtype).eps
+    return bool((single.info == 0) & (double.info == 0) & clear & (drift.abs().max() < 0.1))

@@ -1,0 +1,92 @@
+"""The Cholesky entry on every family of input, at both sides of every change of kernel."""
+
+import pytest
+import torch
+from cholesky_inputs import CONDS, FAMILIES, PATHS, clear_of_rounding, make_matrix, on_gpu
+
+from popkit.kernels.cholesky.entry import ONCHIP_LIMIT, custom_kernel
+from popkit.reference import cholesky
+from popkit.reference.draws import Draws
+from popkit.reference.gates import EPSILON
+
+BOUNDARIES = [1, 2, 4, 5, 8, 9, 12, 13, 16, 17, 24, 25, 32, 33, 64, 65, 128, 129]
+BOARD_SHAPES = [
+    *[(4096, 32), (1024, 64), (256, 128), (64, 256), (16, 512), (640, 512), (4, 1024), (60, 1024)],
+    *[(2, 2048), (8, 2048), (1, 4096), (2, 4096), (1, 8192)],
+]
+LARGE_BOUNDARIES = [(9, 256), (9, 257), (9, 511), (9, 513), (200, 300), (3, 1025), (1, 4097)]
+
+
+def in_batches(matrices, batch):
+    """Every matrix at least once, in batches of exactly this size."""
+    stack = torch.stack(matrices)
+    for first in range(0, len(stack), batch):
+        yield stack[torch.arange(first, first + batch, device=stack.device) % len(stack)]
+
+
+def require_half_the_gate(matrices, batch):
+    legal = [a for a in matrices if clear_of_rounding(a)]
+    assert legal
+    for a in in_batches(legal, batch or len(legal)):
+        factor = custom_kernel(a)
+        verdict = cholesky.check(a, factor)
+        assert verdict.passed, verdict.message
+        assert verdict.shares["reconstruction"] <= 0.5
+        assert not factor.triu(1).any()
+
+
+@pytest.mark.parametrize("n", BOUNDARIES)
+def test_every_family_at_the_small_boundaries(n, device):
+    matrices = [make_matrix(family, n, cond, device) for family in FAMILIES for cond in CONDS]
+    require_half_the_gate(matrices, batch=None)
+
+
+@pytest.mark.parametrize("n", [ONCHIP_LIMIT, ONCHIP_LIMIT + 1])
+def test_every_family_where_the_matrix_leaves_the_chip(n, device):
+    matrices = [make_matrix(family, n, cond, device) for family in FAMILIES for cond in (1, 5)]
+    require_half_the_gate(matrices, batch=None)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("batch", "n"), on_gpu(*BOARD_SHAPES, *LARGE_BOUNDARIES))
+def test_every_family_at_full_size(batch, n, family, device):
+    require_half_the_gate([make_matrix(family, n, cond, device) for cond in CONDS], batch)
+
+
+@pytest.mark.parametrize(("batch", "n"), PATHS)
+def test_small_rows_are_as_accurate_as_large_ones(batch, n, device):
+    """The board's gate sees only the largest entries; this one scales to a unit diagonal."""
+    matrices = [make_matrix("extreme", n, cond, device) for cond in range(3)]
+    for a in in_batches(matrices, batch):
+        factor, scales = custom_kernel(a)[:3].double(), a[:3].diagonal(0, 1, 2).double().rsqrt()
+        residual = (factor @ factor.mT - a[:3]) * scales[:, :, None] * scales[:, None, :]
+        assert residual.abs().max() < (32 * EPSILON if n <= ONCHIP_LIMIT else 2e-3)
+
+
+@pytest.mark.parametrize("n", [3, 32, 40, 270])
+@pytest.mark.parametrize("scale", [2.0**-130, 2.0**125])
+def test_both_ends_of_the_float_range(n, scale, device):
+    a = (make_matrix("tridiagonal", n, 0, device).double() * scale).float()[None]
+    exact = torch.linalg.cholesky(a.double())
+    assert (custom_kernel(a) - exact).abs().max() < 1e-3 * exact.max()
+
+
+def solve_error(factor, exact_factor, right_side):
+    exact = torch.cholesky_solve(right_side, exact_factor)
+    return (torch.cholesky_solve(right_side, factor.double()) - exact).norm() / exact.norm()
+
+
+@pytest.mark.parametrize(("batch", "n"), PATHS)
+def test_a_solve_with_the_factor_is_accurate(batch, n, device):
+    """One fp16 product can pass the gate while a solve is far off."""
+    cases = [("dense", 2), ("dense", 4), ("lowrank", 3), ("spectrum", 4), ("rbf", 4)]
+    cases += [("equicorrelated", 3), ("autoregressive", 3)]
+    matrices = [make_matrix(family, n, cond, device) for family, cond in cases]
+    right_side = Draws(n, device).normal(n, 4, dtype=torch.float64)
+    factors = torch.cat([custom_kernel(a)[: len(cases)] for a in in_batches(matrices, batch)])
+    for case, a, factor in zip(cases, matrices, factors, strict=False):
+        exact = torch.linalg.cholesky(a.double())
+        torch_error = solve_error(torch.linalg.cholesky(a), exact, right_side)
+        # Small matrices always get fp32 accuracy; large ones where their pivots ask for it.
+        floor = 1e-3 if n <= ONCHIP_LIMIT else 1e-2
+        assert solve_error(factor, exact, right_side) < max(10 * torch_error, floor), case
