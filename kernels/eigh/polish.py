@@ -1,0 +1,37 @@
+"""From eigenvectors in fp16 to orthonormal ones in fp32, refined where the matrix needs it."""
+
+import torch
+
+from ..common.loader import Library
+from ..common.source import cuda_source
+from .survey import Frame, Refinement
+
+_POLISH = Library(cuda_source(__file__, "polish.cu"))
+
+# A matrix is refined if its estimated |A Q - Q L|_1 is above this many times n eps |A|_1.
+RESIDUAL_LIMIT = 90.0
+
+
+def polish(
+    a: torch.Tensor,
+    frame: Frame,
+    values: torch.Tensor,
+    rows: torch.Tensor,
+    mixer: torch.Tensor,
+    limit: float = RESIDUAL_LIMIT,
+) -> tuple[torch.Tensor, Refinement]:
+    """Return M X for the float16 eigenvector rows X, where M = (3 I - X X') / 2 plus a rotation.
+
+    `values` are the eigenvalues in the frame. `mixer` is like `rows`, and is overwritten with M.
+    """
+    batch, n = values.shape
+    m = rows.shape[1]
+    refinement = Refinement(a.new_empty(batch, dtype=torch.bool), torch.empty_like(values))
+    result = torch.empty_like(rows, dtype=torch.float32)
+    residuals = torch.empty_like(rows)
+    mixer.baddbmm_(rows, rows.mT, beta=0, alpha=-0.5)
+    _POLISH.complete_mixer(
+        a, *frame, values, rows, mixer, result, residuals, *refinement, batch, n, m, limit
+    )
+    torch.bmm(mixer, rows, out_dtype=torch.float32, out=result)
+    return result, refinement

@@ -1,0 +1,164 @@
+// The first and the last kernel of eigh: scaling, and the matrices that need no iteration.
+//
+// The stages between them work on scale (A - shift I). `survey_matrices` reads the lower triangle
+// once and chooses both. The shift is zero unless A is close to a multiple of the identity, whose
+// rounding to fp16 would drown the rest. The scale is the power of two that brings the largest
+// magnitude into [0.5, 1). A matrix that the stages should skip gets a scale of zero instead: +0 if
+// it is exactly diagonal, -0 if it holds NaN or infinity. A cluster of blocks shares a matrix, so
+// that small batches fill the card without a zeroed counter.
+//
+// `settle_results` undoes both on the eigenvalues, and overwrites the results of the skipped
+// matrices: the sorted diagonal with a permutation for vectors, or NaN throughout.
+#include <cfloat>
+
+#include "../common/launch.cuh"
+#include "../common/sync.cuh"
+#include "../common/warp.cuh"
+
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kLoadsInFlight = 8;
+constexpr int kMaxCluster = 8;
+constexpr float kDominance = 8;  // A shift must shrink the largest entry by this factor.
+constexpr unsigned kSignBit = 0x80000000u;
+constexpr unsigned kNanBits = 0x7fc00000u;
+
+template <int kCount>
+struct alignas(4 * kCount) Words {
+  unsigned bits[kCount];
+};
+
+// Maps the bits of floats to unsigned numbers in the same order, with NaN at either end, and back.
+__device__ unsigned to_ordered(unsigned bits) { return bits & kSignBit ? ~bits : bits | kSignBit; }
+__device__ float from_ordered(unsigned key) {
+  return __uint_as_float(key & kSignBit ? key & ~kSignBit : ~key);
+}
+
+// Three running maxima: of the magnitudes' bits below the diagonal, and of the diagonal and its
+// negative, as ordered numbers.
+enum { kBelow, kHighest, kLowest, kExtremes };
+
+// Returns the scale and the shift.
+__device__ float2 choose_frame(const unsigned (&extremes)[kExtremes], bool may_shift) {
+  const float below = __uint_as_float(extremes[kBelow]);
+  const float highest = from_ordered(extremes[kHighest]), lowest = -from_ordered(extremes[kLowest]);
+  if (!(below <= FLT_MAX && highest <= FLT_MAX && lowest >= -FLT_MAX)) return {-0.0f, 0.0f};
+  if (below == 0) return {0.0f, 0.0f};
+  const auto largest = [&](float shift) { return fmaxf(below, fmaxf(highest - shift, shift - lowest)); };
+  const float middle = highest / 2 + lowest / 2;
+  const float shift = may_shift && largest(middle) < fabsf(middle) / kDominance ? middle : 0.0f;
+  int exponent;
+  frexpf(largest(shift), &exponent);
+  // Below 2^-128 the exact scale is no float. Such entries have few enough bits to stay small.
+  return {ldexpf(1.0f, min(-exponent, 127)), shift};
+}
+
+// Rows i and n-1-i of the triangle together are n / kVector + 1 loads long, whatever i is, so the
+// triangle is walked as a rectangle. kVector divides n.
+template <int kVector>
+__global__ void __launch_bounds__(kThreads, 4)
+    survey_kernel(const float* a, float* scale, float* shift, int n, bool may_shift) {
+  __shared__ unsigned extremes[kExtremes];
+  const int blocks = cluster_size(), rank = cluster_rank();
+  const int64_t matrix = blockIdx.x / blocks;
+  a += matrix * n * n;
+  if (threadIdx.x < kExtremes) extremes[threadIdx.x] = 0;
+  cluster_arrive();
+
+  const unsigned width = n / kVector + 1, count = (n + 1) / 2 * width, step = blocks * kThreads;
+  unsigned own[kExtremes] = {};
+  for (unsigned start = rank * kThreads + threadIdx.x; start < count;
+       start += kLoadsInFlight * step) {
+    Words<kVector> words[kLoadsInFlight];
+    int to_diagonal[kLoadsInFlight];
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      const unsigned index = min(start + i * step, count - 1);
+      int row = index / width, column = index % width * kVector;
+      if (column > row) column -= (row / kVector + 1) * kVector, row = n - 1 - row;
+      words[i] = *reinterpret_cast<const Words<kVector>*>(a + row * n + column);
+      to_diagonal[i] = row - column;
+    }
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i)
+#pragma unroll
+      for (int j = 0; j < kVector; ++j)
+        if (j < to_diagonal[i]) own[kBelow] = max(own[kBelow], words[i].bits[j] & ~kSignBit);
+  }
+  for (int i = rank * kThreads + threadIdx.x; i < n; i += step) {
+    const unsigned bits = __float_as_uint(a[i * (n + 1)]);
+    own[kHighest] = max(own[kHighest], to_ordered(bits));
+    own[kLowest] = max(own[kLowest], to_ordered(bits ^ kSignBit));
+  }
+
+  cluster_wait();
+#pragma unroll
+  for (int i = 0; i < kExtremes; ++i) {
+    const unsigned extreme = __reduce_max_sync(kFullWarp, own[i]);
+    if (threadIdx.x % 32 == 0) atomicMax(peer_smem(extremes, 0) + i, extreme);
+  }
+  cluster_sync();
+  if (rank == 0 && threadIdx.x == 0) {
+    const float2 frame = choose_frame(extremes, may_shift);
+    scale[matrix] = frame.x, shift[matrix] = frame.y;
+  }
+}
+
+// A thread owns one eigenvalue, and finds its place by counting where they are not in order yet.
+__global__ void __launch_bounds__(kThreads)
+    settle_kernel(const float* a, const float* scales, const float* shifts, const bool* refined,
+                  const float* quotients, float* values, float* vectors, int n, int m) {
+  const int64_t matrix = blockIdx.x;
+  const int own = blockIdx.y * kThreads + threadIdx.x, lane = threadIdx.x % 32;
+  const float scale = scales[matrix], shift = shifts[matrix];
+  a += matrix * n * n, values += matrix * n, vectors += matrix * m * m;
+  const bool skipped = scale == 0, finite = !(__float_as_uint(scale) & kSignBit);
+  if (!skipped && !(refined && refined[matrix])) {
+    if (own < n) values[own] = values[own] / scale + shift;
+    return;
+  }
+
+  const float nan = __uint_as_float(kNanBits);
+  float* unsorted = dynamic_smem<float>();
+  for (int i = threadIdx.x; i < n; i += kThreads)
+    unsorted[i] = skipped ? a[i * (n + 1)] : quotients[matrix * n + i] / scale + shift;
+  __syncthreads();
+  int place = own;
+  if (own < n) {
+    const float value = unsorted[own];
+    if (finite) {
+      place = 0;
+      for (int i = 0; i < n; ++i) place += i < own ? unsorted[i] <= value : unsorted[i] < value;
+    }
+    values[place] = finite ? value : nan;
+  }
+  // Refined values trade places only within their error, so their vectors stay where they are.
+  if (!skipped) return;
+  for (int source = 0; source < min(32, n - (own - lane)); ++source) {
+    float* row = vectors + __shfl_sync(kFullWarp, place, source) * m;
+    for (int i = lane; i < n; i += 32) row[i] = finite ? float(i == own - lane + source) : nan;
+  }
+}
+
+}  // namespace
+
+// a: (batch, n, n), n <= 4096. scale, shift: (batch).
+extern "C" int survey_matrices(const float* a, float* scale, float* shift, int batch, int n,
+                               bool may_shift) {
+  const bool vectors = n % 4 == 0 && reinterpret_cast<uintptr_t>(a) % 16 == 0;
+  const int rounds = n * n / (vectors ? 8 : 2) / (kThreads * kLoadsInFlight);
+  unsigned cluster = 1;
+  while (cluster < kMaxCluster && int(cluster) <= rounds) cluster *= 2;
+  return launch(vectors ? survey_kernel<4> : survey_kernel<1>,
+                {batch * cluster, kThreads, 0, cluster}, a, scale, shift, n, may_shift);
+}
+
+// values: (batch, n). vectors: (batch, m, m), one in each row. Where `refined`, which may be null,
+// is set, `quotients` (batch, n) replace the values.
+extern "C" int settle_results(const float* a, const float* scale, const float* shift,
+                              const bool* refined, const float* quotients, float* values,
+                              float* vectors, int batch, int n, int m) {
+  return launch(settle_kernel, {dim3(batch, ceil_div(n, kThreads)), kThreads, n * sizeof(float)}, a,
+                scale, shift, refined, quotients, values, vectors, n, m);
+}

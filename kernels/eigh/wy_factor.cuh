@@ -1,0 +1,157 @@
+// Triangular factors of the compact WY form (Schreiber and Van Loan).
+//
+// With reflectors in the rows of V, H_0 H_1 ... = I - V' T V, where the inverse of T is the strict
+// upper triangle of G = V V' with 1 / tau on its diagonal. Column c of T comes from the unit vector
+// x = e_c by back substitution: for j descending, x_j *= tau_j, then x_i -= G_ji x_j for all i < j.
+// A reflector with tau = 0 gives a zero row and column. G and the substitution are in fp32.
+#pragma once
+#include "../common/launch.cuh"
+#include "../common/warp.cuh"
+#include "wy_tiles.cuh"
+
+// Loads 8 entries of a reflector as four words a plane. Entries in fp32 are split, and the two
+// planes written back in their place, for the kernel that applies them.
+__device__ __forceinline__ void take_entries(__half* entries, Operand<1>& words) {
+  const uint4 bits = *reinterpret_cast<const uint4*>(entries);
+  words = {{{bits.x, bits.y, bits.z, bits.w}}};
+}
+
+__device__ __forceinline__ void take_entries(float* entries, Operand<2>& words) {
+  const float4 low = reinterpret_cast<float4*>(entries)[0];
+  const float4 high = reinterpret_cast<float4*>(entries)[1];
+  set_pair(words, 0, low.x, low.y), set_pair(words, 1, low.z, low.w);
+  set_pair(words, 2, high.x, high.y), set_pair(words, 3, high.z, high.w);
+}
+
+__device__ __forceinline__ void put_planes(float* entries, const Operand<2>& words) {
+#pragma unroll
+  for (int p = 0; p < 2; ++p) {
+    const uint32_t(&w)[4] = words.plane[p];
+    reinterpret_cast<float4*>(entries)[p] = make_float4(
+        __uint_as_float(w[0]), __uint_as_float(w[1]), __uint_as_float(w[2]), __uint_as_float(w[3]));
+  }
+}
+
+// One block a panel; panels are counted from the last reflector, so only the final one can be
+// short. The warps share the columns of V, 32 at a time, straight from global memory: a sum does
+// not care in which order the mma meets them. Then a thread owns a column of T.
+template <class Scalar, int kPanel, int kWarps, int kPlanes = sizeof(Scalar) / 2>
+__global__ void __launch_bounds__(32 * kWarps)
+    panel_factor_kernel(Scalar* reflectors, const float* taus,
+                        PanelFactor<kPanel, kPlanes>* factors, int m) {
+  constexpr int kTiles = kPanel / 16;
+  __shared__ __align__(16) float gram[kPanel][kPanel + 4];
+  __shared__ float tau[kPanel];
+  const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  const int64_t matrix = blockIdx.x;
+  const int panel = gridDim.y - 1 - blockIdx.y;  // The long ones start first.
+  const int first = m - kPanel * (panel + 1), c = threadIdx.x;
+  reflectors += matrix * m * m;
+  if (c < kPanel) tau[c] = first + c >= 0 ? taus[matrix * m + first + c] : 0.0f;
+
+  Accumulator sums[kTiles][kTiles] = {};
+#pragma unroll 2
+  for (int column = max(first, 0) + 32 * warp; column < m; column += 32 * kWarps) {
+    Scalar* entries = reflectors + (first + g) * m + column + 8 * t;
+    Operand<kPlanes> rows[2 * kTiles] = {};
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; ++i)
+      if (first + 8 * i >= 0) take_entries(entries + 8 * i * m, rows[i]);
+    if constexpr (kPlanes == 2)
+#pragma unroll
+      for (int i = 0; i < 2 * kTiles; ++i)
+        if (first + 8 * i >= 0) put_planes(entries + 8 * i * m, rows[i]);
+#pragma unroll
+    for (int k = 0; k < 4; k += 2)
+#pragma unroll
+      for (int i = 0; i < kTiles; ++i)
+#pragma unroll
+        for (int j = 0; j <= i; ++j) {
+          Operand<kPlanes> a, b;
+#pragma unroll
+          for (int p = 0; p < kPlanes; ++p)
+#pragma unroll
+            for (int word = 0; word < 4; ++word) {
+              a.plane[p][word] = rows[2 * i + word % 2].plane[p][k + word / 2];
+              b.plane[p][word] = rows[2 * j + word / 2].plane[p][k + word % 2];
+            }
+          multiply_add(sums[i][j], a, b);
+        }
+  }
+
+  for (int turn = 0; turn < kWarps; ++turn) {
+    if (warp == turn)
+#pragma unroll
+      for (int i = 0; i < kTiles; ++i)
+#pragma unroll
+        for (int j = 0; j <= i; ++j)
+#pragma unroll
+          for (int word = 0; word < 4; ++word) {
+            float2& sum = *reinterpret_cast<float2*>(
+                &gram[16 * i + word % 2 * 8 + g][16 * j + word / 2 * 8 + 2 * t]);
+            const float* part = sums[i][j].half[word / 2] + word % 2 * 2;
+            const float2 before = turn ? sum : make_float2(0, 0);
+            sum = make_float2(before.x + part[0], before.y + part[1]);
+          }
+    __syncthreads();
+  }
+  if (c >= kPanel) return;
+
+  PanelFactor<kPanel, kPlanes>& factor = factors[matrix * gridDim.y + panel];
+  factor.diagonal[c] = -tau[c];
+  float x[kPanel];
+#pragma unroll
+  for (int i = 0; i < kPanel; ++i) x[i] = i == c;
+#pragma unroll
+  for (int j = kPanel - 1; j >= 0; --j) {
+    const float negated = -x[j] * tau[j], above = j < c ? negated : 0.0f;
+    factor.above[0][j][c] = __float2half_rn(above);
+    if constexpr (kPlanes == 2) factor.above[1][j][c] = __float2half_rn(above - round_to_half(above));
+#pragma unroll
+    for (int i = 0; i < j; ++i) x[i] += gram[j][i] * negated;
+  }
+}
+
+// Wide blocks, whose G comes from a library product. A warp owns kWideColumns columns of T, each
+// spread over its lanes, and writes them as rows: the result is T', in fp16.
+constexpr int kWideBlock = 256, kWideColumns = 4, kWideWarps = 8;
+
+__global__ void __launch_bounds__(32 * kWideWarps)
+    wide_factor_kernel(const float* grams, const float* taus, __half* factors, int m) {
+  constexpr int kGroups = kWideBlock / 32;
+  const int lane = threadIdx.x % 32, first = blockIdx.y * kWideBlock;
+  const int column = (blockIdx.z * kWideWarps + threadIdx.x / 32) * kWideColumns;
+  if (first + column >= m) return;
+  const int64_t offset = (int64_t(blockIdx.y) * gridDim.x + blockIdx.x) * kWideBlock * kWideBlock;
+  grams += offset + lane, factors += offset + lane, taus += int64_t(blockIdx.x) * m + first;
+
+  float x[kWideColumns][kGroups];
+#pragma unroll
+  for (int c = 0; c < kWideColumns; ++c)
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) x[c][i] = 32 * i + lane == column + c;
+#pragma unroll
+  for (int group = kGroups - 1; group >= 0; --group) {
+    if (32 * group <= column) {
+      // x_j is scaled by tau_j only when it is stored; until then tau_j goes with row j of G.
+#pragma unroll 8
+      for (int j = 31; j >= 0; --j) {
+        const float tau = taus[32 * group + j];
+        float row[kGroups];
+#pragma unroll
+        for (int i = 0; i <= group; ++i)
+          row[i] = i < group || lane < j ? grams[(32 * group + j) * kWideBlock + 32 * i] : 0.0f;
+#pragma unroll
+        for (int c = 0; c < kWideColumns; ++c) {
+          const float solved = tau * __shfl_sync(kFullWarp, x[c][group], j);
+#pragma unroll
+          for (int i = 0; i <= group; ++i) x[c][i] -= row[i] * solved;
+        }
+      }
+    }
+    const float tau = 32 * group <= column ? taus[32 * group + lane] : 0.0f;
+#pragma unroll
+    for (int c = 0; c < kWideColumns; ++c)
+      factors[(column + c) * kWideBlock + 32 * group] = __float2half_rn(tau * x[c][group]);
+  }
+}
