@@ -118,3 +118,95 @@ boards:
       - {batch: 1, n: 8192, cond: 2, seed: 48192}
       - {batch: 1, n: 16384, cond: 2, seed: 48284}
       - {batch: 1, n: 32768, cond: 2, seed: 48368}
+  heev:
+    description: Batched Hermitian eigendecomposition of small matrices
+    gpu: H100
+    hosted: false
+    task: task/heev.py
+    reference: reference/heev.py
+    entry: kernels/heev/entry.py
+    bundle: submissions/heev.py
+    baseline_entry: kernels/baselines/eigh.py
+    baseline: submissions/baselines/heev.py
+    ranking_by: geom
+    timeouts: {test: 240, benchmark: 600, ranked: 900}
+    cpu_limits: {batch: 3}
+    tests:
+      - {batch: 37, n: 1, cond: 0, seed: 6100}
+      - {batch: 37, n: 3, cond: 1, seed: 6101}
+      - {batch: 37, n: 8, cond: 2, seed: 6102, case: mixed}
+      - {batch: 37, n: 13, cond: 4, seed: 6103, case: psd}
+      - {batch: 37, n: 16, cond: 0, seed: 6104, case: repeated}
+      - {batch: 37, n: 21, cond: 0, seed: 6105, case: wilkinson}
+      - {batch: 37, n: 32, cond: 1, seed: 6106}
+      - {batch: 37, n: 32, cond: 0, seed: 6107, case: clustered}
+      - {batch: 37, n: 33, cond: 2, seed: 6108, case: rankdef}
+      - {batch: 37, n: 64, cond: 4, seed: 6109, case: mixed}
+      - {batch: 37, n: 64, cond: 1, seed: 6110, case: huge}
+      - {batch: 37, n: 24, cond: 1, seed: 6111, case: tiny}
+      - {batch: 37, n: 40, cond: 8, seed: 6112, case: diagonal}
+      - {batch: 37, n: 5, cond: 0, seed: 6113, case: zero}
+      - {batch: 500, n: 32, cond: 2, seed: 6114, case: mixed, dtype: float32}
+      - {batch: 37, n: 50, cond: 6, seed: 6115, case: spectrum, dtype: float32}
+      - {batch: 37, n: 7, cond: 2, seed: 6116, case: mixed, dtype: float64}
+      - {batch: 37, n: 64, cond: 1, seed: 6117, dtype: float64}
+      - {batch: 37, n: 16, cond: 0, seed: 6118, case: rankone, dtype: complex128}
+      - {batch: 37, n: 31, cond: 0, seed: 6119, case: clustered, dtype: complex128}
+      - {batch: 37, n: 64, cond: 2, seed: 6120, case: mixed, dtype: complex128}
+    benchmarks:
+      - {batch: 32, n: 3, cond: 0, seed: 6200}
+      - {batch: 32, n: 8, cond: 0, seed: 6201}
+      - {batch: 32, n: 16, cond: 0, seed: 6202}
+      - {batch: 32, n: 32, cond: 0, seed: 6203}
+      - {batch: 32, n: 64, cond: 0, seed: 6204}
+      - {batch: 4096, n: 3, cond: 0, seed: 6205}
+      - {batch: 4096, n: 8, cond: 0, seed: 6206}
+      - {batch: 4096, n: 16, cond: 0, seed: 6207}
+      - {batch: 4096, n: 32, cond: 0, seed: 6208}
+      - {batch: 4096, n: 64, cond: 0, seed: 6209}
+  svd:
+    description: Batched singular value decomposition of small matrices
+    gpu: H100
+    hosted: false
+    task: task/svd.py
+    reference: reference/svd.py
+    entry: kernels/svd/entry.py
+    bundle: submissions/svd.py
+    baseline_entry: kernels/baselines/svd.py
+    baseline: submissions/baselines/svd.py
+    ranking_by: geom
+    timeouts: {test: 240, benchmark: 600, ranked: 900}
+    cpu_limits: {batch: 3}
+    tests:
+      - {batch: 37, n: 1, cond: 0, seed: 6300}
+      - {batch: 37, n: 3, cond: 0, seed: 6301}
+      - {batch: 37, m: 2, n: 4, cond: 2, seed: 6302, case: mixed}
+      - {batch: 37, n: 8, cond: 6, seed: 6303, case: graded}
+      - {batch: 37, m: 9, n: 16, cond: 6, seed: 6304, case: graded}
+      - {batch: 37, m: 30, n: 5, cond: 0, seed: 6305, case: duplicates}
+      - {batch: 37, n: 32, cond: 0, seed: 6306}
+      - {batch: 37, n: 31, cond: 0, seed: 6307, case: sparse}
+      - {batch: 37, m: 13, n: 64, cond: 2, seed: 6308, case: rankdef}
+      - {batch: 37, n: 64, cond: 4, seed: 6309, case: mixed}
+      - {batch: 37, m: 40, n: 33, cond: 1, seed: 6310, case: huge}
+      - {batch: 37, m: 7, n: 20, cond: 1, seed: 6311, case: tiny}
+      - {batch: 37, m: 6, n: 5, cond: 0, seed: 6312, case: zero}
+      - {batch: 37, n: 3, cond: 2, seed: 6313, case: mixed, dtype: complex64}
+      - {batch: 37, m: 24, n: 17, cond: 0, seed: 6314, case: repeated, dtype: complex64}
+      - {batch: 37, m: 48, n: 64, cond: 0, seed: 6315, case: clustered, dtype: complex64}
+      - {batch: 37, n: 16, cond: 12, seed: 6316, case: rowgraded, dtype: float64}
+      - {batch: 37, m: 64, n: 40, cond: 14, seed: 6317, case: graded, dtype: float64}
+      - {batch: 37, m: 5, n: 8, cond: 0, seed: 6318, case: rankone, dtype: complex128}
+      - {batch: 37, n: 32, cond: 8, seed: 6319, case: spectrum, dtype: complex128}
+      - {batch: 37, n: 64, cond: 2, seed: 6320, case: mixed, dtype: complex128}
+    benchmarks:
+      - {batch: 32, n: 3, cond: 0, seed: 6400}
+      - {batch: 32, n: 8, cond: 0, seed: 6401}
+      - {batch: 32, n: 16, cond: 0, seed: 6402}
+      - {batch: 32, n: 32, cond: 0, seed: 6403}
+      - {batch: 32, n: 64, cond: 0, seed: 6404}
+      - {batch: 4096, n: 3, cond: 0, seed: 6405}
+      - {batch: 4096, n: 8, cond: 0, seed: 6406}
+      - {batch: 4096, n: 16, cond: 0, seed: 6407}
+      - {batch: 4096, n: 32, cond: 0, seed: 6408}
+      - {batch: 4096, n: 64, cond: 0, seed: 6409}

@@ -22,11 +22,11 @@ template <class T> constexpr bool kIsComplex = !std::is_same_v<T, Real<T>>;
 template <class R> struct Format;
 template <> struct Format<float> {
   static constexpr float kEpsilon = 0x1p-23f;
-  static constexpr int kBias = 127, kExponentShift = 23;
+  static constexpr int kDigits = 24, kBias = 127, kExponentShift = 23;
 };
 template <> struct Format<double> {
   static constexpr double kEpsilon = 0x1p-52;
-  static constexpr int kBias = 1023, kExponentShift = 20;
+  static constexpr int kDigits = 53, kBias = 1023, kExponentShift = 20;
 };
 
 #define SCALAR_FUNCTION template <class R> __device__ __forceinline__
@@ -35,6 +35,8 @@ SCALAR_FUNCTION R real_part(R a) { return a; }
 SCALAR_FUNCTION R real_part(Complex<R> a) { return a.re; }
 SCALAR_FUNCTION R conjugate(R a) { return a; }
 SCALAR_FUNCTION Complex<R> conjugate(Complex<R> a) { return {a.re, -a.im}; }
+SCALAR_FUNCTION R larger_part(R a) { return fabs(a); }
+SCALAR_FUNCTION R larger_part(Complex<R> a) { return max(fabs(a.re), fabs(a.im)); }
 SCALAR_FUNCTION bool is_zero(R a) { return a == 0; }
 SCALAR_FUNCTION bool is_zero(Complex<R> a) { return a.re == 0 && a.im == 0; }
 
@@ -118,6 +120,13 @@ template <int kWidth, class T>
 __device__ __forceinline__ T lane_sum(T a) {
   if constexpr (kIsComplex<T>) return {warp_sum<kWidth>(a.re), warp_sum<kWidth>(a.im)};
   else return warp_sum<kWidth>(a);
+}
+
+// What `lane` of the same aligned group of kWidth lanes holds. All 32 lanes call.
+template <int kWidth, class T>
+__device__ __forceinline__ T from_lane(T a, int lane) {
+  if constexpr (kIsComplex<T>) return {from_lane<kWidth>(a.re, lane), from_lane<kWidth>(a.im, lane)};
+  else return __shfl_sync(kFullWarp, a, lane, kWidth);
 }
 
 // Values that move in the widest accesses that their number allows. Their address must be aligned.

@@ -1,0 +1,1 @@
+"""Batched Hermitian eigendecomposition of small matrices."""

@@ -1,0 +1,1 @@
+"""Batched singular value decomposition of small matrices."""
