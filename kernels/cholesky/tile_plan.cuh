@@ -1,0 +1,123 @@
+// What one launch of the tiled factorisation works on, and the order of its tasks.
+//
+// A launch finishes a panel: `width` columns of 64 x 64 tiles, from tile (first, first) to the
+// bottom of every matrix. Rows and columns of tiles are counted from that corner. Wave w of a matrix
+// finishes the tiles of column w - 1 below the diagonal, and the diagonal tile w:
+//   - its diagonal task takes tiles (w, w - 1) and (w, w);
+//   - each other task takes column w - 1 in two rows.
+// A task needs only earlier waves of its own matrix. Tasks are claimed in order from a counter, so
+// whatever a running block waits for is done or running, whatever order blocks start in.
+#pragma once
+#include "../common/launch.cuh"
+#include "fragment.cuh"
+
+constexpr int kTileBlocks = 4;  // Along a side of a tile; also the warps that share a tile's rows.
+constexpr int kTileSide = kTileBlocks * kBlockSide;
+constexpr int kProgressStride = 8;  // Counters that are polled get a sector each.
+
+// A diagonal tile reaches the tiles below it as a packet of four strips, one for each column of
+// blocks: the inverse of the diagonal block in two parts, then the blocks under it.
+template <int kParts>
+__host__ __device__ constexpr int strip_start(int strip) {
+  return strip * 2 + (strip * (kTileBlocks - 1) - strip * (strip - 1) / 2) * kParts;
+}
+
+template <int kParts>
+__host__ __device__ constexpr int packet_block(int row, int strip) {
+  return strip_start<kParts>(strip) + 2 + (row - strip - 1) * kParts;
+}
+
+template <int kParts> constexpr int kPacketPlanes = strip_start<kParts>(kTileBlocks);
+template <int kParts> constexpr int kTilePlanes = kTileBlocks * kTileBlocks * kParts;
+
+// Fills packets that are polled. Rounding to fp16 never gives this NaN.
+constexpr uint32_t kUnwritten = 0xffffffffu;
+
+struct Panel {
+  const float* a;
+  float* l;
+  const float* scales;  // [batch][tiles * 64]: powers of two that level the diagonal.
+  const float* update;  // [batch][rows * 64][width * 64]: products of earlier panels, or null.
+  uint2* rounded;       // [batch][tiles * 64][tiles * 64] fp16: for later panels, or null.
+  uint4* history;       // [batch][history_tiles()]: finished tiles, as operands.
+  uint4* packets;       // [batch][tiles - 1]
+  int* progress;        // [batch][tiles]: finished tiles in each row, counted from column 0.
+  int* tickets;
+  int* redo;            // A count, that many matrices, and from [1 + batch] a mark for each.
+  bool redoing;         // Whether this launch takes only the matrices in `redo`.
+  int batch, n, tiles, first, width;
+  int group, stagger;   // Matrices go through the waves in groups, each this many waves behind.
+  int stages;           // Slots in a block's ring of operands.
+  int urgent;           // Tasks of a wave that poll its packet, and do not wait for a counter.
+
+  __device__ int rows() const { return tiles - first; }
+  __device__ int waves() const { return width + (rows() > width); }
+
+  __device__ int wave_tasks(int wave) const {
+    const int diagonal = wave < width;
+    return diagonal + (wave > 0 ? (rows() - wave - diagonal + 1) / 2 : 0);
+  }
+
+  __device__ int tiles_above(int row) const {
+    const int inside = min(row, width);
+    return inside * (inside - 1) / 2 + (row - inside) * width;
+  }
+  __device__ int history_tiles() const { return tiles_above(rows()); }
+
+  template <int kParts>
+  __device__ uint4* history_row(int matrix, int row) const {
+    return history + (int64_t(matrix) * history_tiles() + tiles_above(row)) *
+                         (kTilePlanes<kParts> * kPlane);
+  }
+
+  template <int kParts>
+  __device__ uint4* packet(int matrix, int column) const {
+    return packets + (int64_t(matrix) * (tiles - 1) + first + column) *
+                         (kPacketPlanes<kParts> * kPlane);
+  }
+
+  __device__ int* row_progress(int matrix, int row) const {
+    return progress + (int64_t(matrix) * tiles + first + row) * kProgressStride;
+  }
+};
+
+struct Task {
+  int matrix;  // Negative when none is left.
+  int wave, row;
+  bool diagonal, pair, urgent;
+};
+
+// Turns a block's rising tickets into tasks. At step s, group g is in wave s - g * stagger.
+class Schedule {
+ public:
+  __device__ Schedule(const Panel& panel, int matrices)
+      : panel_(panel), matrices_(matrices), groups_(ceil_div(matrices, panel.group)) {}
+
+  __device__ Task locate(int ticket) {
+    while (oldest_ < groups_) {
+      const int wave = step_ - group_ * panel_.stagger;
+      const int members = min(panel_.group, matrices_ - group_ * panel_.group);
+      const int index = ticket - passed_, count = members * panel_.wave_tasks(wave);
+      if (index < count) return task(group_ * panel_.group + index % members, wave, index / members);
+      passed_ += count;
+      if (wave < panel_.stagger || ++group_ == groups_) {
+        if (++step_ - oldest_ * panel_.stagger == panel_.waves()) ++oldest_;
+        group_ = oldest_;
+      }
+    }
+    return {-1};
+  }
+
+ private:
+  __device__ Task task(int member, int wave, int index) const {
+    const int matrix = panel_.redoing ? panel_.redo[1 + member] : member;
+    const int diagonal = wave < panel_.width;
+    const int row = diagonal && index == 0 ? wave : wave + 2 * index - diagonal;
+    return {matrix, wave, row, row < panel_.width && row == wave, row + 1 < panel_.rows(),
+            index < panel_.urgent};
+  }
+
+  const Panel& panel_;
+  const int matrices_, groups_;
+  int step_ = 0, oldest_ = 0, group_ = 0, passed_ = 0;
+};

@@ -1,0 +1,66 @@
+"""Cholesky factorisation of matrices too large for one thread block."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+
+from ..common.loader import Library
+from ..common.source import cuda_source
+
+_TILED = Library(cuda_source(__file__, "tiled.cu"))
+_TILE_SIDE = 64
+
+# Rounding L to fp16 can leave a residual of 2**-11 of the matrix's norm. From this size on, that is
+# under 10 n times float32's epsilon.
+_ONE_PART_FROM = 448
+
+
+class TilePlan(NamedTuple):
+    """How to run a batch. Only `parts` and `width` have any effect on the result."""
+
+    parts: int  # fp16 numbers that stand for an entry of L in products.
+    width: int  # Tile columns in a launch; library products carry them to later launches.
+    blocks_per_sm: int
+    group: int  # Matrices that advance together.
+    stagger: int  # Tile columns between one group and the next.
+    urgent: int  # Tasks under a diagonal tile that follow its factorisation step by step.
+
+
+@lru_cache(maxsize=256)
+def plan_tiles(batch: int, n: int) -> TilePlan:
+    """Choose the plan for a shape."""
+    tiles = -(-n // _TILE_SIDE)
+    parts = 1 if n >= _ONE_PART_FROM else 2
+    width = 16 if n > 6144 else tiles
+    if batch * tiles <= 256:
+        return TilePlan(parts, width, 1 if batch * tiles <= 64 else 2, batch, 1, 3)
+    return TilePlan(parts, width, 3, max(1, 1024 // tiles**2), 1, 0)
+
+
+@lru_cache(maxsize=256)
+def _tiled_workspace_bytes(batch: int, n: int) -> int:
+    size = torch.empty((), dtype=torch.int64, device="cpu")
+    _TILED.tiled_workspace_bytes(size, batch, n)
+    return int(size)
+
+
+def factor_tiled(a: torch.Tensor, plan: TilePlan | None = None) -> torch.Tensor:
+    """Return the lower factors of a contiguous, non-empty float32 batch."""
+    batch, n, _ = a.shape
+    parts, width, *schedule = plan or plan_tiles(batch, n)
+    tiles = -(-n // _TILE_SIDE)
+    factor = torch.empty_like(a)
+    workspace = a.new_empty(_tiled_workspace_bytes(batch, n), dtype=torch.uint8)
+    side = tiles * _TILE_SIDE
+    rounded = a.new_empty((batch, side, side), dtype=torch.float16) if width < tiles else None
+    for first in range(0, tiles, width):
+        columns = min(width, tiles - first)
+        update = None
+        if rounded is not None and first:
+            left = rounded[:, first * _TILE_SIDE :, : first * _TILE_SIDE]
+            update = torch.bmm(left, left[:, : columns * _TILE_SIDE].mT, out_dtype=torch.float32)
+        _TILED.tiled_factor_panel(
+            a, factor, workspace, update, rounded, batch, n, first, columns, parts, *schedule
+        )
+    return factor
