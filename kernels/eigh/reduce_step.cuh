@@ -1,0 +1,53 @@
+// What the kernels of the reduction to tridiagonal form have in common.
+//
+// Step h starts from x, column h - 1 of the matrix from row h down. The reflector I - tau v v^T
+// maps x to a multiple of its head, row h; then with y = A v and w = tau y - (tau^2 / 2)(v.y) v the
+// matrix becomes A - v w^T - w v^T, whose column h gives d[h] and the next x. Step 0 has x = 0.
+// The tail of v is a multiple of the tail of x, so the product with A need not wait for the norm.
+//
+// A launch runs a range of steps. It takes x and the trailing matrix from the launch before it.
+#pragma once
+#include "../common/fast_math.cuh"
+#include "../common/fp16.cuh"
+
+struct Reflector {
+  float scale;     // The tail of v over that of x: a power of two that brings |v| into [0.7, 2).
+  float head, tau;
+  float beta;      // What x becomes: the off-diagonal entry.
+};
+
+// The head is rounded to T before tau is taken, so that the stored reflector is orthogonal.
+template <class T>
+__device__ __forceinline__ Reflector make_reflector(float alpha, float tail_squared) {
+  constexpr float kNegligibleSquared = 1e-30f;  // The matrix has a norm of at least 1/2.
+  const bool needed = tail_squared > kNegligibleSquared;
+  const float norm = fast_sqrt(fmaf(alpha, alpha, tail_squared));
+  const float signed_norm = copysignf(norm, alpha);
+  const uint32_t inverse_exponent = (253u << 23) - (__float_as_uint(norm) & 0x7f800000u);
+  const float scale = needed ? __uint_as_float(inverse_exponent) : 0.0f;
+  const float head = float(T(scale * (alpha + signed_norm)));
+  const float tau = 2.0f * fast_rcp(fmaf(head, head, scale * scale * tail_squared));
+  return {scale, head, needed ? tau : 0.0f, needed ? -signed_norm : alpha};
+}
+
+// The results of a batch. `vectors` is (4, batch, m): d, e, tau, and x between launches.
+template <class T>
+struct Reduction {
+  float* vectors;
+  T* reflectors;
+  int m;
+  int64_t pitch;  // batch * m
+
+  __device__ __forceinline__ Reduction of(int64_t matrix) const {
+    return {vectors + matrix * m, reflectors + matrix * m * m, m, pitch};
+  }
+  __device__ __forceinline__ float& x(int row) const { return vectors[3 * pitch + row]; }
+
+  __device__ __forceinline__ void store_scalars(int step, float diagonal, Reflector h) const {
+    vectors[step] = diagonal;
+    if (step > 0) vectors[pitch + step - 1] = h.beta, vectors[2 * pitch + step - 1] = h.tau;
+  }
+  __device__ __forceinline__ void store_v(int step, int row, float v) const {
+    if (step > 0) reflectors[(step - 1) * m + row] = T(v);
+  }
+};

@@ -1,0 +1,261 @@
+// Unblocked Householder reduction in fp32, with the whole square matrix in registers.
+//
+// kSide x kSide threads own one matrix cyclically, kOwn x kOwn entries each: a block, or for a side
+// of 32 a cluster of four. Places count from the matrix's last row, so that what is left is always
+// the leading corner, and each size of that corner has its own unrolled loop.
+//
+// A step makes one pass over the registers, which applies the previous reflector and multiplies by
+// x, and one exchange, of y and the head's column. Every thread then works out w and the next x
+// for its own rows and columns.
+#include "../common/launch.cuh"
+#include "../common/scatter.cuh"
+#include "../common/sync.cuh"
+#include "reduce_step.cuh"
+
+namespace {
+
+struct UnblockedRange {
+  const float* source;  // Lower triangles, (batch, size, size).
+  const float* scale;   // Zero for a matrix that is not to be reduced.
+  float* rest;          // Receives what is left, (batch, size_left, size_left).
+  int first_step, size, size_left;
+};
+
+template <int kSide, int kOwn, class T>
+struct UnblockedReducer {
+  static constexpr int kCluster = kSide == 32 ? 4 : 1;
+  static constexpr int kThreads = kSide * kSide / kCluster, kAllWarps = kSide * kSide / 32;
+  static constexpr int kPitch = 12;  // Floats between threads' parts of a vector; no bank conflicts.
+  static_assert(kOwn <= kSide && kOwn <= kPitch);
+
+  struct alignas(16) Mail {
+    float y[kSide * kPitch], column[kSide * kPitch], dots[round_up(kAllWarps, 4)];
+  };
+  struct Shared {
+    Mail mail[2];  // By the parity of the step, as a thread may be one step ahead of another.
+    uint64_t arrived[2];
+  };
+  // A thread's parts of the vectors, for its rows or for its columns.
+  struct Side {
+    float v[kOwn], w[kOwn], x[kOwn];
+  };
+
+  Shared& shared;
+  Reduction<T> out;
+  int row, column, last_step, steps_done = 0;
+  float a[kOwn][kOwn];
+  Side rows, columns;
+
+  template <class Value>
+  __device__ __forceinline__ void post(Value* place, Value value) {
+    if constexpr (kCluster == 1) {
+      *place = value;
+    } else {
+#pragma unroll
+      for (int peer = 0; peer < kCluster; ++peer)
+        st_async(peer_address(place, peer), value,
+                 peer_address(&shared.arrived[steps_done % 2], peer));
+    }
+  }
+
+  __device__ __forceinline__ void await_mail(int bytes) {
+    if constexpr (kCluster == 1) {
+      __syncthreads();
+    } else {
+      uint64_t* arrived = &shared.arrived[steps_done % 2];
+      if (threadIdx.x == 0) mbarrier_arrive_expect_tx(arrived, bytes);
+      mbarrier_wait(arrived, steps_done / 2 % 2);
+    }
+  }
+
+  __device__ __forceinline__ void apply_reflector(int i, int j) {
+    a[i][j] = fmaf(-rows.w[i], columns.v[j], fmaf(-rows.v[i], columns.w[j], a[i][j]));
+  }
+
+  template <int kLive>
+  __device__ __forceinline__ void advance(Side& side, int own, const Mail& mail, float shift,
+                                          float w_head, float v_head) {
+#pragma unroll
+    for (int quad = 0; quad < kLive; quad += 4) {
+      const float4 y4 = *reinterpret_cast<const float4*>(mail.y + own * kPitch + quad);
+      const float4 c4 = *reinterpret_cast<const float4*>(mail.column + own * kPitch + quad);
+      const float y[] = {y4.x, y4.y, y4.z, y4.w}, c[] = {c4.x, c4.y, c4.z, c4.w};
+#pragma unroll
+      for (int i = quad; i < quad + 4 && i < kLive; ++i) {
+        side.w[i] = fmaf(-shift, side.v[i], y[i - quad]);
+        side.x[i] = fmaf(-v_head, side.w[i], fmaf(-w_head, side.v[i], c[i - quad]));
+      }
+    }
+  }
+
+  // The step whose head is at place kSide * (kLive - 1) + head.
+  template <int kLive>
+  __device__ __forceinline__ void step(int head) {
+    constexpr int kLast = kLive - 1;
+    const int lane = threadIdx.x % 32, this_step = last_step - kSide * kLast - head;
+    Mail& mail = shared.mail[steps_done % 2];
+
+    const float alpha = __shfl_sync(kFullWarp, columns.x[kLast], head, kSide);
+    if (column >= head) columns.x[kLast] = 0.0f;
+    if (row >= head) rows.x[kLast] = 0.0f;
+    float tail_squared = 0.0f;
+#pragma unroll
+    for (int j = 0; j < kLive; ++j) tail_squared = fmaf(columns.x[j], columns.x[j], tail_squared);
+    const Reflector h = make_reflector<T>(alpha, warp_sum<kSide>(tail_squared));
+
+    float y[kLive];
+#pragma unroll
+    for (int i = 0; i < kLive; ++i) {
+      y[i] = 0.0f;
+#pragma unroll
+      for (int j = 0; j < kLive; ++j) {
+        apply_reflector(i, j);
+        y[i] = fmaf(a[i][j], columns.x[j], y[i]);
+      }
+    }
+
+    // From here y is tau A v.
+#pragma unroll
+    for (int i = 0; i < kLive; ++i)
+      rows.v[i] = h.scale * rows.x[i], columns.v[i] = h.scale * columns.x[i];
+    if (row == head) rows.v[kLast] = h.head;
+    if (column == head) columns.v[kLast] = h.head;
+    const float tail_weight = h.tau * h.scale, head_weight = column == head ? h.tau * h.head : 0.0f;
+    float dot = 0.0f;
+#pragma unroll
+    for (int i = 0; i < kLive; ++i) {
+      y[i] = fmaf(head_weight, a[i][kLast], tail_weight * y[i]);
+      dot = fmaf(rows.v[i], y[i], dot);
+    }
+    if (row == head) {
+#pragma unroll
+      for (int j = 0; j < kLive; j += 4) {
+        const auto entry = [&](int k) { return a[kLast][k < kLast ? k : kLast]; };
+        post(reinterpret_cast<float4*>(mail.column + column * kPitch + j),
+             make_float4(entry(j), entry(j + 1), entry(j + 2), entry(j + 3)));
+      }
+    }
+    dot = warp_sum(dot);
+    scatter_sums<kSide, kLive>(y, lane);
+    if (column < kLive) post(mail.y + row * kPitch + column, y[0]);
+    if (lane == 0) post(mail.dots + row * kSide / 32, dot);
+    if (row == (head + kSide / 2) % kSide) {
+#pragma unroll
+      for (int j = 0; j < kLive; ++j)
+        if (j < kLast || column <= head)
+          out.store_v(this_step, last_step - kSide * j - column, columns.v[j]);
+    }
+    await_mail(4 * (kSide * (kLive + round_up(kLive, 4)) + kAllWarps));
+
+    if constexpr (kAllWarps == 2) {
+      dot = mail.dots[0] + mail.dots[1];
+    } else {
+      dot = 0.0f;
+#pragma unroll
+      for (int i = 0; i < kAllWarps; i += 4) {
+        const float4 part = *reinterpret_cast<const float4*>(mail.dots + i);
+        dot += (part.x + part.y) + (part.z + part.w);
+      }
+    }
+    const float shift = 0.5f * h.tau * dot;
+    const float w_head = fmaf(-shift, h.head, mail.y[head * kPitch + kLast]);
+    advance<kLive>(columns, column, mail, shift, w_head, h.head);
+    advance<kLive>(rows, row, mail, shift, w_head, h.head);
+    if (row == head && column == head) out.store_scalars(this_step, columns.x[kLast], h);
+    ++steps_done;
+  }
+
+  template <int kLive>
+  __device__ __forceinline__ void run(int size, int size_left) {
+    const int first = kSide * (kLive - 1), end = max(size_left - first, 0);
+#pragma unroll 1
+    for (int head = min(size - first, kSide) - 1; head >= end; --head) step<kLive>(head);
+    if constexpr (kLive > 1) run<kLive - 1>(size, size_left);
+  }
+
+  __device__ __forceinline__ void load(const float* source, int size, float scale) {
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      const int r = size - 1 - kSide * i - row, c = size - 1 - kSide * i - column;
+      rows.v[i] = rows.w[i] = columns.v[i] = columns.w[i] = 0.0f;
+      rows.x[i] = r < 0 ? 0.0f : out.x(last_step - kSide * i - row);
+      columns.x[i] = c < 0 ? 0.0f : out.x(last_step - kSide * i - column);
+#pragma unroll
+      for (int j = 0; j < kOwn; ++j) {
+        const int k = size - 1 - kSide * j - column;
+        a[i][j] = min(r, k) < 0 ? 0.0f : scale * source[max(r, k) * size + min(r, k)];
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store(float* rest, int size) {
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      const int r = size - 1 - kSide * i - row;
+      if (r >= 0 && column == 0) out.x(last_step - kSide * i - row) = rows.x[i];
+#pragma unroll
+      for (int j = i; j < kOwn; ++j) {
+        const int c = size - 1 - kSide * j - column;
+        apply_reflector(i, j);
+        if (min(r, c) >= 0) rest[r * size + c] = a[i][j];
+      }
+    }
+  }
+};
+
+template <int kSide, int kOwn, int kResident, class T>
+__global__ void __launch_bounds__(UnblockedReducer<kSide, kOwn, T>::kThreads, kResident)
+    reduce_unblocked_kernel(UnblockedRange range, Reduction<T> out) {
+  using Reducer = UnblockedReducer<kSide, kOwn, T>;
+  __shared__ typename Reducer::Shared shared;
+  const int64_t matrix = blockIdx.x / Reducer::kCluster;
+  const float scale = range.scale[matrix];
+  if (scale == 0.0f) return;
+
+  const int thread = blockIdx.x % Reducer::kCluster * Reducer::kThreads + threadIdx.x;
+  Reducer reducer{shared, out.of(matrix), thread / kSide, thread % kSide,
+                  range.first_step + range.size - 1};
+  reducer.load(range.source + matrix * range.size * range.size, range.size,
+               range.first_step == 0 ? scale : 1.0f);
+  if constexpr (Reducer::kCluster > 1) {
+    if (threadIdx.x < 2) mbarrier_init(&shared.arrived[threadIdx.x], 1);
+    mbarrier_init_fence();
+    cluster_sync();
+  }
+  reducer.template run<kOwn>(range.size, range.size_left);
+  if (range.size_left)
+    reducer.store(range.rest + matrix * range.size_left * range.size_left, range.size_left);
+  if constexpr (Reducer::kCluster > 1) cluster_sync();
+}
+
+template <int kSide, int kOwn, int kResident, class T>
+int launch_unblocked(int batch, UnblockedRange range, Reduction<T> out) {
+  using Reducer = UnblockedReducer<kSide, kOwn, T>;
+  const LaunchConfig config{dim3(batch * Reducer::kCluster), dim3(Reducer::kThreads), 0,
+                            Reducer::kCluster};
+  return launch(reduce_unblocked_kernel<kSide, kOwn, kResident, T>, config, range, out);
+}
+
+template <class T>
+int dispatch_unblocked(int batch, UnblockedRange range, Reduction<T> out) {
+  if (range.size <= 64) return launch_unblocked<8, 8, 8>(batch, range, out);
+  if (range.size <= 128) return launch_unblocked<16, 8, 2>(batch, range, out);
+  if constexpr (sizeof(T) == sizeof(float)) {
+    if (range.size <= 192) return launch_unblocked<16, 12, 1>(batch, range, out);
+    if (range.size <= 384) return launch_unblocked<32, 12, 1>(batch, range, out);
+  }
+  return cudaErrorInvalidValue;
+}
+
+}  // namespace
+
+// Reduces `size` rows to `size_left`: at most 384 with fp32 reflectors, and 128 with fp16 ones.
+extern "C" int reduce_unblocked(const float* source, const float* scale, float* rest,
+                                float* vectors, void* reflectors, bool precise, int batch, int m,
+                                int first_step, int size, int size_left) {
+  const UnblockedRange range{source, scale, rest, first_step, size, size_left};
+  const int64_t pitch = int64_t(batch) * m;
+  if (precise)
+    return dispatch_unblocked<float>(batch, range, {vectors, (float*)reflectors, m, pitch});
+  return dispatch_unblocked<__half>(batch, range, {vectors, (__half*)reflectors, m, pitch});
+}
