@@ -26,65 +26,52 @@ __device__ __forceinline__ void write4(float* to, const float* from) {
   *reinterpret_cast<float4*>(to) = make_float4(from[0], from[1], from[2], from[3]);
 }
 
-// Whether pivots are known to stay far from both ends of the float range.
-enum class Pivots { kScaled, kAnySize };
-
-// Factors kColumns columns in each aligned group of kLanes lanes. Lane i of a group holds row
-// s * kLanes + i in rows[s]. Entries above the diagonal are ignored, and come out as junk.
-// A pivot that is not positive and finite turns its diagonal entry and all later columns to NaN.
+// Factors the 16 x 16 block whose rows are rows[0] of lanes 0 to 15, and solves all other rows
+// against it. Entries above the diagonal are ignored, and come out as junk. Pivots must stay far
+// from both ends of the float range; one that is not positive and finite turns its diagonal entry
+// and all later columns to NaN.
 //
-// `columns` is the group's own shared memory, aligned to 16 bytes. Column j is left at
-// columns[j * kStride], not yet multiplied by the factor that `on_scale(j, factor)` is told.
-template <int kLanes, int kStride, Pivots kPivots, int kSets, int kColumns, class OnScale>
-__device__ __forceinline__ void eliminate_rows(float (&rows)[kSets][kColumns], float* columns,
-                                               OnScale on_scale) {
-  static_assert(kSets * kLanes >= kColumns && kColumns % 4 == 0 && kStride % 4 == 0);
-  constexpr int kShuffled = kLanes == 1 ? kColumns : NEAR;
-  const auto entry = [&](int row, int column) {
-    const float held = rows[row / kLanes][column];
-    return kLanes == 1 ? held : __shfl_sync(kFullWarp, held, row % kLanes, kLanes);
-  };
+// `columns` is the warp's own shared memory, aligned to 16 bytes. Column j of rows[0] is left at
+// columns[j * kStride], not yet multiplied by the factor that `after_step(j, factor)` is told.
+template <int kStride, int kSets, class AfterStep>
+__device__ __forceinline__ void eliminate_rows(float (&rows)[kSets][16], float* columns,
+                                               AfterStep after_step) {
+  static_assert(kStride >= 32 && kStride % 4 == 0);
+  constexpr int kShuffled = NEAR;
+  const auto entry = [&](int row, int column) { return __shfl_sync(kFullWarp, rows[0][column], row); };
   float pivot = entry(0, 0), scale = 0.0f;
 #pragma unroll
-  for (int j = 0; j < kColumns; ++j) {
-    float below[kColumns], next_diagonal = 0.0f;
+  for (int j = 0; j < 16; ++j) {
+    float below[16], next_diagonal = 0.0f;
 #pragma unroll
-    for (int k = j + 1; k <= j + kShuffled && k < kColumns; ++k) {
+    for (int k = j + 1; k <= j + kShuffled && k < 16; ++k) {
       below[k] = entry(k, j);
       if (k == j + 1) next_diagonal = entry(k, k);
     }
-    if constexpr (kLanes > 1) {
+    columns[j * kStride + threadIdx.x % 32] = rows[0][j];
+    __syncwarp();
 #pragma unroll
-      for (int s = j / kLanes; s * kLanes < kColumns; ++s)
-        columns[j * kStride + s * kLanes + threadIdx.x % kLanes] = rows[s][j];
-      __syncwarp();
+    for (int first = (j + kShuffled + 1) / 4 * 4; first < 16; first += 4) {
+      float four[4];
+      read4(four, columns + j * kStride + first);
 #pragma unroll
-      for (int first = (j + kShuffled + 1) / 4 * 4; first < kColumns; first += 4) {
-        float four[4];
-        read4(four, columns + j * kStride + first);
-#pragma unroll
-        for (int k = first; k < first + 4; ++k)
-          if (k > j + kShuffled) below[k] = four[k - first];
-      }
+      for (int k = first; k < first + 4; ++k)
+        if (k > j + kShuffled) below[k] = four[k - first];
     }
 
     const float reciprocal = fast_rcp(pivot);
-    const float root = kPivots == Pivots::kScaled ? fast_rsqrt(pivot) : rsqrtf(pivot);
-    const auto over_pivot = [&](float x) {
-      return kPivots == Pivots::kScaled ? x * reciprocal : x * root * root;
-    };
     // The products with zero turn an infinite pivot into NaN, and pass any failure on.
-    scale = fmaf(fmaf(pivot, 0.0f, scale), 0.0f, root);
+    scale = fmaf(fmaf(pivot, 0.0f, scale), 0.0f, fast_rsqrt(pivot));
     // The same operations as in the pivot's own row, so that both get the same bits.
-    if (j + 1 < kColumns) pivot = fmaf(-over_pivot(below[j + 1]), below[j + 1], next_diagonal);
+    if (j < 15) pivot = fmaf(-below[j + 1] * reciprocal, below[j + 1], next_diagonal);
 #pragma unroll
-    for (int k = j + 1; k < kColumns; ++k)
+    for (int s = 0; s < kSets; ++s) {
+      const float multiple = rows[s][j] * reciprocal;
 #pragma unroll
-      for (int s = k / kLanes; s < kSets; ++s)
-        rows[s][k] = fmaf(-over_pivot(rows[s][j]), below[k], rows[s][k]);
-#pragma unroll
-    for (int s = j / kLanes; s < kSets; ++s) rows[s][j] *= scale;
-    on_scale(j, scale);
+      for (int k = j + 1; k < 16; ++k) rows[s][k] = fmaf(-multiple, below[k], rows[s][k]);
+      rows[s][j] *= scale;
+    }
+    after_step(j, scale);
   }
 }
 
@@ -113,7 +100,7 @@ __device__ __forceinline__ void factor_block(float (&a)[2][4], float (&inverse)[
     if (lane < 16) read4(rows[0] + k, scratch + own * kRowStride + k);
 
   float row_scale[2] = {};
-  eliminate_rows<32, kColumnStride, Pivots::kScaled>(rows, columns, [&](int j, float scale) {
+  eliminate_rows<kColumnStride>(rows, columns, [&](int j, float scale) {
     if (row == (j & ~2)) row_scale[j / 2 % 2] = scale;
   });
 

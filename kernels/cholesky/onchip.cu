@@ -207,7 +207,7 @@ __device__ __forceinline__ void run_panel_warp(Workspace<P>& shared, int warp, i
       for (int s = 0; s < P::kSets; ++s)
         read4(rows[s] + 4 * quarter, panel[tile_rows[s] > p ? tile_rows[s] : 0].at(row, quarter));
     // The last steps have little to do, so finished columns leave during them.
-    eliminate_rows<32, 32, Pivots::kScaled>(rows, shared.columns[warp], [&](int j, float) {
+    eliminate_rows<32>(rows, shared.columns[warp], [&](int j, float) {
       if (j == 9) write_quarter(0);
       if (j == 10) write_quarter(1);
       if (j == 12) write_split_half(0);

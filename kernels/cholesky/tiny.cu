@@ -1,9 +1,12 @@
-// Cholesky factors of matrices up to 32 x 32, several to a warp, in fp32 registers.
+// Cholesky factors of matrices up to 32 x 32, several to a warp, all in fp32.
 //
-// A group of kLanes lanes owns a matrix, each lane every kLanes-th row. A warp's matrices are
-// adjacent in memory, so it copies their lower triangles to shared memory with coalesced loads,
-// turns them into rows, and goes back the same way, writing the zeros as it goes. Warps share
-// nothing. Rows past n hold junk, which no real row depends on.
+// A warp's matrices are adjacent in memory. It copies their lower triangles to shared memory with
+// coalesced loads, factors them there, and copies them back whole. Warps share nothing.
+//
+// A group of kLanes lanes owns a matrix, each lane every kLanes-th row. The factorisation is
+// left-looking, four columns at a time: a lane keeps the finished part of its rows in registers
+// and reads the four pivot rows from shared memory; then every lane factors the 4 x 4 diagonal
+// block for itself and solves its rows against it. Rows past n hold junk, which nothing real uses.
 #include <cmath>
 #include <type_traits>
 
@@ -11,6 +14,9 @@
 #include "../common/launch.cuh"
 #include "diagonal.cuh"
 
+#ifndef EARLY
+#define EARLY 32
+#endif
 #ifndef TW
 #define TW 2
 #endif
@@ -18,7 +24,7 @@
 #define TL 8
 #endif
 #ifndef TB
-#define TB 8
+#define TB 12
 #endif
 
 namespace {
@@ -27,116 +33,147 @@ constexpr int kTinyWarps = TW;
 
 template <int kSize, int kLanes>
 struct TinyLayout {
-  static constexpr int kSets = kSize / kLanes;
   static constexpr int kMatrices = 32 / kLanes;  // In a warp.
-  // Odd multiples of 16 bytes between rows, and a group's width between matrices, spread the banks.
+  // Padded so that neighbouring rows, and the same row of neighbouring matrices, use other banks.
   static constexpr int kRowStride = kSize | 4;
-  static constexpr int kMatrixStride = round_up(kSize * kRowStride, 32) + (kLanes < 4 ? 4 : kLanes);
+  static constexpr int kMatrixStride = round_up(kSize * kRowStride, 32) + (kLanes == 4 ? 16 : 4);
   static constexpr int kWarpFloats = kMatrices * kMatrixStride;
 
-  // Calls visit(offset in global memory, offset in shared memory, is it on or below the diagonal)
-  // for this lane's share of `count` matrices: four floats at a time if they fill the layout.
-  template <bool kFull, class Visit>
-  static __device__ __forceinline__ void for_each_piece(int count, int n, Visit visit) {
+  // Calls visit(global pointer, offset in shared memory, is it on or below the diagonal) for this
+  // lane's share of `count` matrices: four floats at a time if they fill the layout, else one.
+  template <bool kFull, class Float, class Visit>
+  static __device__ __forceinline__ void for_each_piece(Float* global, int count, int n,
+                                                        Visit visit) {
     const int lane = threadIdx.x % 32;
     if constexpr (kFull) {
+      constexpr int kEntries = kSize * kSize, kAtOnce = ceil_div(128, kEntries);
+      const int row = 4 * lane / kSize % kSize, column = 4 * lane % kSize;
+      global += 4 * lane;
+#pragma unroll 1
+      for (int m = 4 * lane / kEntries; m < count; m += kAtOnce, global += kAtOnce * kEntries)
 #pragma unroll
-      for (int first = 0; first < kMatrices * kSize * kSize; first += 128) {
-        // Where whole rounds fill a matrix, the compiler can fold most of this.
-        constexpr int kPeriod = kSize * kSize % 128 == 0 ? kSize * kSize : 1 << 30;
-        const unsigned at = first % kPeriod + 4 * lane;
-        const int matrix = kPeriod == kSize * kSize ? first / kPeriod : at / (kSize * kSize);
-        const int row = at / kSize % kSize, column = at % kSize;
-        if (matrix < count)
-          visit(first + 4 * lane, matrix * kMatrixStride + row * kRowStride + column, column <= row);
-      }
+        for (int rows = 0; rows < kSize; rows += 128 / kSize)
+          visit(global + rows * kSize, m * kMatrixStride + (row + rows) * kRowStride + column,
+                column <= row + rows, column / EARLY > (row + rows) / EARLY);
     } else {
-      const unsigned one_nth = (1u << 20) / n + 1;  // Divides exactly for offsets within a warp.
+      const unsigned one_nth = (1u << 20) / n + 1;  // Divides exactly, for offsets within a warp.
 #pragma unroll 8
       for (int at = lane; at < count * n * n; at += 32) {
-        const int rows = at * one_nth >> 20, matrix = rows * one_nth >> 20;
-        const int row = rows - matrix * n, column = at - rows * n;
-        visit(at, matrix * kMatrixStride + row * kRowStride + column, column <= row);
+        const int rows = at * one_nth >> 20, m = rows * one_nth >> 20;
+        const int row = rows - m * n, column = at - rows * n;
+        visit(global + at, m * kMatrixStride + row * kRowStride + column, column <= row, false);
       }
     }
   }
 };
 
-// kFull: n is kSize, and the input is aligned to 16 bytes.
+// Factors the group's matrix in place; returns whether its first n pivots are positive and finite.
+template <int kSize, int kLanes, int kStride>
+__device__ __forceinline__ bool factor_in_group(float* matrix, int own, int n) {
+  constexpr int kSets = kSize / kLanes;
+  float rows[kSets][kSize];
+  float* const own_row = matrix + own * kStride;
+  bool positive = true;
+#pragma unroll
+  for (int j = 0; j < kSize; j += 4) {
+    const int first = j / kLanes;  // Earlier sets of rows are finished.
+#pragma unroll
+    for (int s = first; s < kSets; ++s) read4(rows[s] + j, own_row + s * kLanes * kStride + j);
+#pragma unroll
+    for (int k = 0; k < j; k += 4)
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        float pivot_row[4];
+        read4(pivot_row, matrix + (j + c) * kStride + k);
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+#pragma unroll
+          for (int s = first; s < kSets; ++s)
+            rows[s][j + c] = fmaf(-rows[s][k + i], pivot_row[i], rows[s][j + c]);
+      }
+
+    float block[4][4], scales[4];
+    const auto solve = [&](float* row, int columns, int pivot) {
+#pragma unroll
+      for (int c = 0; c < columns; ++c) {
+#pragma unroll
+        for (int k = 0; k < c; ++k) row[c] = fmaf(-row[k], block[c][k], row[c]);
+        if (c == pivot) scales[c] = rsqrtf(row[c]);
+        row[c] *= scales[c];
+      }
+    };
+#pragma unroll
+    for (int r = 0; r < 4; ++r) {
+#pragma unroll
+      for (int c = 0; c <= r; ++c) {
+        const float held = rows[(j + r) / kLanes][j + c];
+        block[r][c] = kLanes == 1 ? held : __shfl_sync(kFullWarp, held, (j + r) % kLanes, kLanes);
+      }
+      solve(block[r], r + 1, r);
+      positive &= j + r >= n || block[r][r] > 0.0f;
+    }
+#pragma unroll
+    for (int s = first; s < kSets; ++s) {
+      solve(rows[s] + j, 4, -1);
+#pragma unroll
+      for (int k = j; k < j + 4; ++k)
+        if (k > s * kLanes) rows[s][k] = k - s * kLanes > own ? 0.0f : rows[s][k];
+      write4(own_row + s * kLanes * kStride + j, rows[s] + j);
+    }
+    __syncwarp();
+  }
+  return positive;
+}
+
+// kFull: n is kSize, a power of two, and the input is aligned to 16 bytes.
 template <int kSize, int kLanes, bool kFull>
 __global__ void __launch_bounds__(32 * kTinyWarps, TB / kTinyWarps)
     cholesky_tiny(const float* __restrict__ a, float* __restrict__ l, int64_t batch, int n) {
   using Layout = TinyLayout<kSize, kLanes>;
-  constexpr int kSets = Layout::kSets, kRowStride = Layout::kRowStride;
+  using Piece = std::conditional_t<kFull, float4, float>;
   if (kFull) n = kSize;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, own = lane % kLanes;
   const int64_t first = (int64_t(blockIdx.x) * kTinyWarps + warp) * Layout::kMatrices;
   const int count = max(int64_t(0), min(batch - first, int64_t(Layout::kMatrices)));
   float* const staged = dynamic_smem<float>() + warp * Layout::kWarpFloats;
   float* const matrix = staged + lane / kLanes * Layout::kMatrixStride;
-  a += first * n * n, l += first * n * n;
 
-  Layout::template for_each_piece<kFull>(count, n, [&](int global, int shared, bool lower) {
-    if (lower) cp_async<kFull ? 16 : 4>(staged + shared, a + global);
-  });
-#ifdef EARLY
-  if constexpr (kFull)
-  Layout::template for_each_piece<kFull>(count, n, [&](int global, int shared, bool lower) {
-    if ((global % kSize) / EARLY > global / kSize % kSize / EARLY) *reinterpret_cast<float4*>(l + global) = float4{};
+  const uint32_t address = smem_address(staged);
+  Layout::template for_each_piece<kFull>(
+      a + first * n * n, count, n, [&](const float* from, int at, bool lower, bool) {
+        cp_async_zfill<sizeof(Piece)>(address + 4 * at, from, lower ? sizeof(Piece) : 0);
+      });
+#if EARLY < 32
+  Layout::template for_each_piece<kFull>(l + first * n * n, count, n, [&](float* to, int at, bool, bool early) {
+    if (early) *reinterpret_cast<Piece*>(to) = Piece{};
   });
 #endif
   cp_async_wait_all();
   __syncwarp();
 
-  float rows[kSets][kSize];
-#pragma unroll
-  for (int s = 0; s < kSets; ++s)
-#pragma unroll
-    for (int k = 0; k < (s + 1) * kLanes; k += 4)
-      read4(rows[s] + k, matrix + (s * kLanes + own) * kRowStride + k);
-  __syncwarp();
 #ifndef NOWORK
-  eliminate_rows<kLanes, kRowStride, Pivots::kAnySize>(rows, matrix, [](int, float) {});
-#endif
-  __syncwarp();
-
-#pragma unroll
-  for (int s = 0; s < kSets; ++s) {
-#pragma unroll
-    for (int k = s * kLanes + 1; k < round_up((s + 1) * kLanes, 4); ++k)
-      if (k > s * kLanes + own) rows[s][k] = 0.0f;
-#pragma unroll
-    for (int k = 0; k < (s + 1) * kLanes; k += 4)
-      write4(matrix + (s * kLanes + own) * kRowStride + k, rows[s] + k);
-  }
-  __syncwarp();
-  const bool failed = !(matrix[(n - 1) * (kRowStride + 1)] > 0.0f);
-  __syncwarp();
-  if (failed)
+  if (!factor_in_group<kSize, kLanes, Layout::kRowStride>(matrix, own, n))
+#pragma unroll 1
     for (int row = own; row < n; row += kLanes)
 #pragma unroll 1
-      for (int k = 0; k <= row; ++k) matrix[row * kRowStride + k] = NAN;
+      for (int k = 0; k <= row; ++k) matrix[row * Layout::kRowStride + k] = NAN;
+#endif
   __syncwarp();
 
-  Layout::template for_each_piece<kFull>(count, n, [&](int global, int shared, bool lower) {
-    using Piece = std::conditional_t<kFull, float4, float>;
-    Piece piece{};
-#ifdef EARLY
-    if (kFull && (global % kSize) / EARLY > global / kSize % kSize / EARLY) return;
-#endif
-    if (lower) piece = *reinterpret_cast<const Piece*>(staged + shared);
-    *reinterpret_cast<Piece*>(l + global) = piece;
+  Layout::template for_each_piece<kFull>(l + first * n * n, count, n, [&](float* to, int at, bool, bool early) {
+    if (!early) *reinterpret_cast<Piece*>(to) = *reinterpret_cast<const Piece*>(staged + at);
   });
 }
 
 template <int kSize, int kLanes>
 int launch_tiny(const float* a, float* l, int64_t batch, int n) {
   using Layout = TinyLayout<kSize, kLanes>;
-  const bool full = n == kSize && reinterpret_cast<uintptr_t>(a) % 16 == 0;
   const LaunchConfig config{unsigned(ceil_div(batch, kTinyWarps * Layout::kMatrices)),
                             32 * kTinyWarps, kTinyWarps * Layout::kWarpFloats * sizeof(float)};
-  return launch(full ? cholesky_tiny<kSize, kLanes, true> : cholesky_tiny<kSize, kLanes, false>,
-                config, a, l, batch, n);
+  if constexpr ((kSize & (kSize - 1)) == 0)
+    if (n == kSize && reinterpret_cast<uintptr_t>(a) % 16 == 0)
+      return launch(cholesky_tiny<kSize, kLanes, true>, config, a, l, batch, n);
+  return launch(cholesky_tiny<kSize, kLanes, false>, config, a, l, batch, n);
 }
 
 }  // namespace
