@@ -5,6 +5,7 @@ import torch
 from ..common.checks import require_matrices
 from ..common.loader import Library, finish_builds
 from ..common.source import cuda_source
+from .tiled import factor_tiled
 
 _TINY = Library(cuda_source(__file__, "tiny.cu"))
 _ONCHIP = Library(cuda_source(__file__, "onchip.cu"))
@@ -25,7 +26,7 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     a = data.contiguous()
     batch, n, _ = a.shape
     if batch and n > ONCHIP_LIMIT:
-        return torch.linalg.cholesky_ex(a).L
+        return factor_tiled(a)
     factor = torch.empty_like(a)
     if batch and n:
         launch = _TINY.factor_tiny if n <= TINY_LIMIT else _ONCHIP.factor_onchip
