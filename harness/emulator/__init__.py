@@ -3,16 +3,30 @@
 import ctypes
 import hashlib
 import os
+import re
 import shlex
 import sys
-import tempfile
 from pathlib import Path
 
-from popkit.harness.emulator.nvcc import NOT_EMULABLE
-from popkit.harness.emulator.toolchain import cache_folder, run_gxx
-from popkit.harness.emulator.translate import NotEmulableError
+from popkit.harness.emulator.inline import emulate_load_inline
+from popkit.harness.emulator.toolchain import (
+    RUNTIME_NAME,
+    build_once,
+    cache_folder,
+    run_gxx,
+    sanitizing,
+)
+from popkit.harness.emulator.translate import NOT_EMULABLE, NotEmulableError
 
-__all__ = ["NOT_EMULABLE", "NotEmulableError", "activate", "sanitizer_environment"]
+__all__ = [
+    "NotEmulableError",
+    "activate",
+    "not_emulable_cause",
+    "sanitizer_environment",
+    "synchronize",
+]
+
+_GPU_PACKAGE = re.compile(r"No module named '(triton|cutlass|cuda|cupy|nvmath|helion)\b")
 
 
 def _stand_in_folder() -> Path:
@@ -23,24 +37,45 @@ def _stand_in_folder() -> Path:
     )
     command = shlex.join([sys.executable, "-I", "-c", program])
     script = f'#!/bin/sh\nLD_PRELOAD= exec {command} "$@"\n'
+
+    def write(path: Path) -> None:
+        path.write_text(script)
+        path.chmod(0o755)
+
     folder = cache_folder() / f"bin-{hashlib.sha256(script.encode()).hexdigest()[:16]}"
-    if not (folder / "nvcc").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as draft:
-            draft.write(script)
-        Path(draft.name).chmod(0o755)
-        Path(draft.name).replace(folder / "nvcc")
-    return folder
+    return build_once(folder / "nvcc", write).parent
+
+
+def not_emulable_cause(error: BaseException | str) -> str | None:
+    """Why the error shows a need for a real GPU, or None if it is a failure on any machine."""
+    text = str(error)
+    if reason := re.search(f"{NOT_EMULABLE}.*", text):
+        return reason[0]
+    if os.environ.get("POPKIT_EMULATOR") and (package := _GPU_PACKAGE.search(text)):
+        return f"{NOT_EMULABLE}the package {package[1]} runs only on a GPU"
+    return None
+
+
+def synchronize() -> None:
+    """Raise if a kernel has faulted and its caller ignored the status, as torch does on a card."""
+    try:
+        take_fault = ctypes.CDLL(RUNTIME_NAME, os.RTLD_NOLOAD).emu_unreported_fault
+    except OSError:
+        return  # No kernel has been loaded.
+    take_fault.restype = ctypes.c_char_p
+    if fault := take_fault():
+        raise RuntimeError(f"CUDA error: {fault.decode(errors='replace')}")
 
 
 def sanitizer_environment() -> dict[str, str]:
-    """Variables that a process must be started with before it can `activate(sanitize=True)`."""
+    """Variables to start a process with; `activate` then turns the sanitizers on in it."""
     # The C++ library is preloaded too, or the sanitizer cannot intercept torch's exceptions.
     names = ("libasan.so", "libstdc++.so")
     libraries = [run_gxx(f"-print-file-name={name}").strip() for name in names]
     if not all(Path(library).is_absolute() for library in libraries):
         raise NotEmulableError("g++ has no AddressSanitizer library: install libasan")
     return {
+        "POPKIT_EMULATOR": "sanitize",
         "LD_PRELOAD": ":".join(libraries),
         "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:alloc_dealloc_mismatch=0"
         ":allocator_may_return_null=1:print_legend=0:redzone=256",
@@ -56,6 +91,7 @@ def activate(sanitize: bool = False) -> None:
     """
     from popkit.harness.emulator.torch_support import patch_torch  # noqa: PLC0415
 
+    sanitize = sanitize or sanitizing()
     if sanitize:
         if not hasattr(ctypes.CDLL(None), "__asan_init"):
             raise RuntimeError("sanitize needs a process started with sanitizer_environment()")
@@ -65,3 +101,4 @@ def activate(sanitize: bool = False) -> None:
     others = [entry for entry in os.get_exec_path() if entry != folder]
     os.environ["PATH"] = os.pathsep.join([folder, *others])
     patch_torch()
+    emulate_load_inline()

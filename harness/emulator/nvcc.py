@@ -1,15 +1,17 @@
 """The stand-in for nvcc: takes its command line for a shared library, and builds for the CPU."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
-from popkit.harness.emulator.toolchain import HostCompilerError, build_library, fingerprint
+from popkit.harness.emulator.toolchain import (
+    HostCompilerError,
+    build_library,
+    fingerprint,
+    host_link_options,
+    sanitizing,
+)
 from popkit.harness.emulator.translate import NotEmulableError
-
-NOT_EMULABLE = "cannot be emulated: "
-_CUDA_RUNTIME = {"cuda", "cudart", "cudart_static", "cudadevrt"}
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[Path]]:
@@ -31,24 +33,21 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[Path]]:
 
 def main(arguments: list[str]) -> int:
     options, sources = _parse(arguments)
-    sanitize = os.environ.get("POPKIT_EMULATOR") == "sanitize"
+    sanitize = sanitizing()
     try:
         if options.version:
             sys.stdout.write(f"popkit emulator {fingerprint(sanitize)}, release 13.0, V13.0.0\n")
             return 0
         if not options.shared:
             raise NotEmulableError("nvcc is asked for something other than a shared library")
-        if gpu_only := [x for x in options.libraries if x.startswith(("cu", "nv"))]:
-            if needed := sorted(set(gpu_only) - _CUDA_RUNTIME):
-                raise NotEmulableError(f"the emulator has no {', '.join(needed)}")
         passed = [f"-std={options.std}", *(f"-D{macro}" for macro in options.macros)]
         passed += [f"-I{x}" for x in options.includes if not Path(x, "cuda_runtime.h").exists()]
-        linked = [f"-l{x}" for x in options.libraries if x not in _CUDA_RUNTIME]
+        linked = host_link_options([f"-l{name}" for name in options.libraries])
         build_library(
             sources, options.output, sanitize=sanitize, options=passed, link_options=linked
         )
     except NotEmulableError as error:
-        sys.stderr.write(f"{NOT_EMULABLE}{error}\n")
+        sys.stderr.write(f"{error}\n")
         return 2
     except (HostCompilerError, SyntaxError) as error:
         sys.stderr.write(f"{error}\n")

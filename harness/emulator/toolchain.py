@@ -9,11 +9,14 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from popkit.harness.emulator.translate import NotEmulableError, translate
 
+RUNTIME_NAME = "libpopkit_emulator.so"
+
+_CUDA_RUNTIME = {"-lcuda", "-lcudart", "-lcudart_static", "-lcudadevrt"}
 _HERE = Path(__file__).resolve().parent
 _MACHINE_FLAGS = {
     "x86_64": ["-mavx2", "-mfma", "-mf16c", "-mbmi", "-mtls-dialect=gnu", "-fcf-protection=none"],
@@ -27,6 +30,7 @@ _UNIT_FLAGS = [
     *("-fno-semantic-interposition", "-fno-stack-protector", "-fpermissive"),
     *("-fsanitize=alignment", "-fno-sanitize-recover=all"),
 ]
+_CUTLASS = re.compile(r'^\s*#\s*include\s*[<"]((?:cutlass|cute)/[\w/.]+)', re.MULTILINE)
 _GPU_HEADER = re.compile(
     r"fatal error: ((?:cu|nv|mma|cooperative_groups|thrust/|sm_|nccl|c10/cuda|ATen/cuda)\S*): No such"
 )
@@ -64,18 +68,13 @@ def run_gxx(*arguments: str | Path) -> str:
 
 
 @functools.cache
-def _digest(*patterns: str) -> str:
-    digest = hashlib.sha256((run_gxx("--version") + platform.machine()).encode())
-    for pattern in patterns:
-        for path in sorted(_HERE.glob(pattern)):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
-
-
 def fingerprint(sanitize: bool) -> str:
     """Changes whenever a unit has to be rebuilt."""
-    sources = _digest("include/**/*.h", "runtime/*", "toolchain.py", "translate.py")
-    return sources + ("-sanitized" if sanitize else "")
+    digest = hashlib.sha256((run_gxx("--version") + platform.machine()).encode())
+    for pattern in ("include/**/*.h", "runtime/*", "toolchain.py", "translate.py"):
+        for path in sorted(_HERE.glob(pattern)):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:16] + ("-sanitized" if sanitize else "")
 
 
 def _flags(sanitize: bool) -> list[str]:
@@ -83,26 +82,45 @@ def _flags(sanitize: bool) -> list[str]:
     return [*_COMMON_FLAGS, *machine, *(_SANITIZERS if sanitize else [])]
 
 
-def runtime_library(sanitize: bool) -> Path:
-    """The scheduler and its parts, built on first use."""
-    sources = _digest("include/emu/core.h", "runtime/*", "toolchain.py")
-    target = cache_folder() / f"runtime-{sources}{'-sanitized' if sanitize else ''}.so"
+def sanitizing() -> bool:
+    return os.environ.get("POPKIT_EMULATOR") == "sanitize"
+
+
+def host_link_options(options: Sequence[str]) -> list[str]:
+    """Linker options without CUDA's runtime. Any other CUDA library has no stand-in."""
+    kept = [option for option in options if option not in _CUDA_RUNTIME]
+    if needed := [option[2:] for option in kept if option.startswith(("-lcu", "-lnv"))]:
+        raise NotEmulableError(f"the emulator has no {', '.join(needed)}")
+    return kept
+
+
+def build_once(target: Path, build: Callable[[Path], None]) -> Path:
+    """Unless `target` exists, have `build` write it in a scratch folder, and move it in place."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with target.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not target.exists():
             with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-                # As one unit, so that the context switch is inlined into the barriers.
-                unit, built = Path(scratch, "runtime.cpp"), Path(scratch, "runtime.so")
-                parts = sorted(_HERE.glob("runtime/*.cpp"))
-                unit.write_text("".join(f"#include <runtime/{part.name}>\n" for part in parts))
-                run_gxx(
-                    *("-std=c++17", "-O1" if sanitize else "-O2", "-shared", "-fno-gnu-unique"),
-                    *("-fno-semantic-interposition", "-fno-stack-protector", *_flags(sanitize)),
-                    *("-I", _HERE, "-I", _HERE / "include", unit, "-o", built, "-ldl", "-pthread"),
-                )
-                built.replace(target)
+                build(Path(scratch, target.name))
+                Path(scratch, target.name).replace(target)
     return target
+
+
+def runtime_library(sanitize: bool) -> Path:
+    """The scheduler and its parts, built on first use."""
+
+    def build(output: Path) -> None:
+        # As one unit, so that the context switch is inlined into the barriers.
+        unit, parts = output.with_suffix(".cpp"), sorted(_HERE.glob("runtime/*.cpp"))
+        unit.write_text("".join(f"#include <runtime/{part.name}>\n" for part in parts))
+        run_gxx(
+            *("-std=c++17", "-O1" if sanitize else "-O2", "-shared", "-fno-gnu-unique"),
+            *("-fno-semantic-interposition", "-fno-stack-protector", *_flags(sanitize)),
+            *("-I", _HERE, "-I", _HERE / "include", unit, "-o", output, "-ldl", "-pthread"),
+            f"-Wl,-soname,{RUNTIME_NAME}",
+        )
+
+    return build_once(cache_folder() / fingerprint(sanitize) / RUNTIME_NAME, build)
 
 
 def build_library(
@@ -119,14 +137,19 @@ def build_library(
     with tempfile.TemporaryDirectory() as scratch:
         objects = [Path(scratch, f"{i}.o") for i in range(len(sources))]
         for source, compiled in zip(sources, objects, strict=True):
+            if template := _CUTLASS.search(source.read_text(errors="replace")):
+                raise NotEmulableError(f"the emulator has no {template[1]}")
             text = run_gxx(
-                *("-E", "-ftrack-macro-expansion=0", "-D__CUDA_ARCH__=900", *options, *flags),
-                *("-isystem", _HERE / "include", "-include", "cuda_runtime.h", "-x", "c++", source),
+                *("-E", "-ftrack-macro-expansion=0", "-D__CUDA_ARCH__=900"),
+                *("-isystem", _HERE / "include", *options, *flags),
+                *("-include", "cuda_runtime.h", "-x", "c++", source),
             )
             translated = compiled.with_suffix(".ii")
             translated.write_text(translate(text), errors="surrogateescape")
             run_gxx("-c", *flags, translated, "-o", compiled)
+        runtime = runtime_library(sanitize)
         run_gxx(
-            *("-shared", *objects, "-o", output, runtime_library(sanitize), *link_options),
+            *("-shared", *objects, "-o", output, "-Wl,--no-as-needed", runtime, *link_options),
+            *("-Xlinker", f"-rpath={runtime.parent}"),
             *("-Wl,--wrap=__tls_get_addr", *(_SANITIZERS if sanitize else [])),
         )

@@ -7,6 +7,8 @@ left alone, and every rewrite keeps the line count, so that messages name the or
 import re
 from collections.abc import Callable
 
+NOT_EMULABLE = "cannot be emulated: "
+
 _LINE_MARK = re.compile(r'^# (\d+) "(.*)"([ \d]*)$', re.MULTILINE)
 _LITERAL = r"""R"(?P<d>[^\s()\\]*)\((?s:.*?)\)(?P=d)"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"""
 _ALIGNMENT = re.compile(r"\balignas\s*\(((?:[^()]|\([^()]*\))*)\)")
@@ -19,6 +21,9 @@ _ENDLESS_FOR = re.compile(r"\bfor\s*\(([^;()]*);(?=\s*;)")
 
 class NotEmulableError(Exception):
     """The source needs something that the emulator lacks. The message says what."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(NOT_EMULABLE + reason)
 
 
 class _Unit:
@@ -116,6 +121,12 @@ def _launches(unit: _Unit) -> None:
             unit.replace(*null.span(), "nullptr")
 
 
+def _cooperative_launches(unit: _Unit) -> None:
+    cast = r"\(\s*(?:const\s+)?void\s*\*\s*\)|reinterpret_cast<\s*(?:const\s+)?void\s*\*\s*>"
+    for found in re.finditer(rf"\bcudaLaunchCooperativeKernel\s*\(\s*({cast})", unit.mask):
+        unit.replace(*found.span(1), "")
+
+
 def _inline_assembly(unit: _Unit) -> None:
     for found in _ASM.finditer(unit.mask):
         end = unit.partner(found.end()) + 1
@@ -148,6 +159,7 @@ _REWRITES: tuple[Callable[[_Unit], None], ...] = (
     _qualifiers,
     _shared_variables,
     _launches,
+    _cooperative_launches,
     _open_loops,
 )
 

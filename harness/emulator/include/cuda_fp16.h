@@ -1,7 +1,7 @@
 #pragma once
 #include <emu/narrow_float.h>
 
-namespace emu {
+namespace emu_float {
 struct Binary16 {
 #ifdef __x86_64__
   using Floats = float __attribute__((vector_size(16)));
@@ -11,15 +11,15 @@ struct Binary16 {
 #else
   static uint16_t narrow(float x) {
     const __fp16 half = x;
-    return bits_as<uint16_t>(half);
+    return emu::bits_as<uint16_t>(half);
   }
-  static float widen(uint16_t bits) { return bits_as<__fp16>(bits); }
+  static float widen(uint16_t bits) { return emu::bits_as<__fp16>(bits); }
 #endif
 };
-}  // namespace emu
+}  // namespace emu_float
 
-using __half = emu::Narrow<emu::Binary16>;
-using __half2 = emu::NarrowPair<emu::Binary16>;
+using __half = emu_float::Narrow<emu_float::Binary16>;
+using __half2 = emu_float::NarrowPair<emu_float::Binary16>;
 using __half_raw = __half::Raw;
 using __half2_raw = __half2::Raw;
 using half = __half;

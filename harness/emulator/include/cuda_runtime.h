@@ -5,6 +5,8 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include <utility>
+
 #include <emu/arithmetic.h>
 #include <emu/threads.h>
 
@@ -62,8 +64,8 @@ struct cudaDeviceProp {
   int major = 9, minor = 0, l2CacheSize = 50 << 20;
 };
 
-inline cudaError_t cudaGetLastError() { return cudaError_t(emu::last_error(true)); }
-inline cudaError_t cudaPeekAtLastError() { return cudaError_t(emu::last_error(false)); }
+inline cudaError_t cudaGetLastError() { return cudaError_t(std::exchange(emu::last_error, 0)); }
+inline cudaError_t cudaPeekAtLastError() { return cudaError_t(emu::last_error); }
 inline cudaError_t cudaDeviceSynchronize() { return cudaPeekAtLastError(); }
 inline const char* cudaGetErrorString(cudaError_t status) { return emu::error_text(status); }
 inline const char* cudaGetErrorName(cudaError_t status) { return emu::error_text(status); }
@@ -121,40 +123,4 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, i
   return *blocks = emu::reported_blocks_per_sm(threads, smem), cudaSuccess;
 }
 
-namespace emu {
-
-// The most dynamic shared memory that any kernel of this unit has been allowed.
-inline size_t allowed_smem_bytes = kDefaultSmemBytes;
-
-// `kernel<<<config>>>(arguments)` is translated into `Chevrons(config).call(kernel, arguments)`.
-struct Chevrons {
-  Launch launch;
-  Chevrons(dim3 grid, dim3 block, size_t smem_bytes = 0, cudaStream_t = nullptr)
-      : launch{grid, block, smem_bytes, 1, false} {}
-  template <class Kernel, class... Args>
-  void call(Kernel kernel, Args... args) const {
-    if (launch.smem_bytes > allowed_smem_bytes)
-      reject_launch(cudaErrorInvalidValue, "more dynamic shared memory than cudaFuncSetAttribute allowed");
-    else
-      run(launch, [&] { kernel(args...); });
-  }
-};
-
-}  // namespace emu
-
-template <class Kernel>
-cudaError_t cudaFuncSetAttribute(Kernel, cudaFuncAttribute attribute, int value) {
-  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaSuccess;
-  if (size_t(value) > emu::kMaxSmemBytes) return cudaErrorInvalidValue;
-  emu::allowed_smem_bytes = max(emu::allowed_smem_bytes, size_t(value));
-  return cudaSuccess;
-}
-
-// Every `extern __shared__` array is translated into another name for this symbol.
-asm(R"(.pushsection .tbss, "awT", %nobits
-.weak emu_dynamic_smem
-.hidden emu_dynamic_smem
-.type emu_dynamic_smem, %tls_object
-.size emu_dynamic_smem, 16
-emu_dynamic_smem: .zero 16
-.popsection)");
+#include <emu/launches.h>

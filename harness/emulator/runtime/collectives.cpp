@@ -26,7 +26,7 @@ void widen_tile(float (&tile)[8][8], const uint32_t* words) {
     memcpy(tile[row], &floats, sizeof floats);
   }
 #else
-  for (int i = 0; i < 64; ++i) tile[i / 8][i % 8] = Binary16::widen(words[i / 2] >> i % 2 * 16);
+  for (int i = 0; i < 64; ++i) tile[i / 8][i % 8] = emu_float::Binary16::widen(words[i / 2] >> i % 2 * 16);
 #endif
 }
 

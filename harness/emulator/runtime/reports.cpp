@@ -15,8 +15,9 @@ namespace {
 constexpr size_t kMaxListed = 12;
 constexpr int kFaults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
 
-int pending_status, explained_status;
+int explained_status;
 std::string explanation;
+bool unreported;  // A kernel has faulted, and nobody has asked why.
 struct sigaction old_actions[NSIG];
 stack_t old_stack;
 pthread_t launcher;
@@ -111,7 +112,8 @@ std::string deadlock_report() {
 }
 
 void record_error(int status, const std::string& why) {
-  pending_status = explained_status = status, explanation = why;
+  explained_status = status, explanation = why;
+  unreported |= status >= cudaErrorIllegalAddress && status <= cudaErrorLaunchFailure;
   fprintf(stderr, "popkit emulator: %s\n", why.c_str());
 }
 
@@ -120,12 +122,14 @@ int reject_launch(int status, const char* why) {
   return status;
 }
 
-int last_error(bool clear) { return clear ? std::exchange(pending_status, 0) : pending_status; }
-
 const char* error_text(int status) {
   if (!status) return "no error";
-  if (status == explained_status) return explanation.c_str();
+  if (status == explained_status) return unreported = false, explanation.c_str();
   return status == cudaErrorInvalidValue ? "invalid argument" : "error returned by the unit";
+}
+
+extern "C" const char* emu_unreported_fault() {
+  return std::exchange(unreported, false) ? explanation.c_str() : nullptr;
 }
 
 #ifdef __SANITIZE_ADDRESS__

@@ -37,7 +37,6 @@ struct Launch {
 // Each returns a CUDA status; error_text has the details of the latest failure.
 int run_grid(const Launch& launch, void (*kernel)(void*), void* arguments);
 int reject_launch(int status, const char* why);
-int last_error(bool clear);
 const char* error_text(int status);
 int sm_count();
 int reported_blocks_per_sm(size_t threads, size_t smem_bytes);
@@ -108,9 +107,13 @@ inline void require_aligned(const void* pointer, size_t bytes, const char* what)
     fail("misaligned address: %s needs a multiple of %zu, not %p", what, bytes, pointer);
 }
 
+// What cudaGetLastError returns. Each unit has its own, as it has its own CUDA runtime.
+__attribute__((visibility("hidden"))) inline int last_error;
+inline int remember(int status) { return status ? last_error = status : 0; }
+
 template <class Body>
 int run(const Launch& launch, Body body) {
-  return run_grid(launch, [](void* closure) { (*static_cast<Body*>(closure))(); }, &body);
+  return remember(run_grid(launch, [](void* closure) { (*static_cast<Body*>(closure))(); }, &body));
 }
 
 }  // namespace emu

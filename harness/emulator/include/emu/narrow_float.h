@@ -1,8 +1,9 @@
 // The 16-bit float types. Arithmetic is done in fp32 and rounded once more.
+// They have a namespace of their own, or a pointer to one would bring all of emu into overloads.
 #pragma once
 #include <cuda_runtime.h>
 
-namespace emu {
+namespace emu_float {
 
 // `Format` converts between float and 16 bits. The constructors are trivial, as shared memory needs.
 template <class Format>
@@ -29,10 +30,10 @@ struct alignas(4) NarrowPair {
   NarrowPair operator-() const { return {-x, -y}; }
 };
 
-}  // namespace emu
+}  // namespace emu_float
 
-#define EMU_ONE emu::Narrow<F>
-#define EMU_TWO emu::NarrowPair<F>
+#define EMU_ONE emu_float::Narrow<F>
+#define EMU_TWO emu_float::NarrowPair<F>
 #define EMU_BINARY(one, two, result)                                                       \
   template <class F> EMU_ONE one(EMU_ONE a, EMU_ONE b) {                                   \
     const float x = a, y = b;                                                              \
@@ -41,9 +42,9 @@ struct alignas(4) NarrowPair {
   template <class F> EMU_TWO two(EMU_TWO a, EMU_TWO b) { return {one(a.x, b.x), one(a.y, b.y)}; }
 #define EMU_OPERATOR(op, name)                                                             \
   EMU_BINARY(name, name##2, x op y)                                                        \
-  namespace emu {                                                                          \
+  namespace emu_float {                                                                          \
   EMU_BINARY(operator op, operator op, x op y)                                             \
-  template <class F> EMU_ONE& operator op##=(EMU_ONE& a, NotDeduced<EMU_ONE> b) { return a = a op b; } \
+  template <class F> EMU_ONE& operator op##=(EMU_ONE& a, emu::NotDeduced<EMU_ONE> b) { return a = a op b; } \
   template <class F> EMU_TWO& operator op##=(EMU_TWO& a, EMU_TWO b) { return a = a op b; } \
   }
 #define EMU_UNARY(one, two, result)                                                        \
