@@ -31,7 +31,7 @@ def distance_from_orthonormal(columns: torch.Tensor) -> torch.Tensor:
 
 
 class Batch:
-    """Draws for a batch of m x n matrices, in double precision; they are rounded once, at the end."""
+    """Draws for a batch of m x n matrices, in double precision, to be rounded once at the end."""
 
     def __init__(self, draws: Draws, dtype: torch.dtype, size: int, m: int, n: int, cond: int):
         self.draws, self.dtype, self.size = draws, widened(dtype), size

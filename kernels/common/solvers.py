@@ -55,7 +55,7 @@ def packed_matrices(a: torch.Tensor, square: bool) -> torch.Tensor:
 
 
 def stopping_rule(tolerance: float | None, least: float, max_iterations: int) -> tuple[float, int]:
-    """The tolerance, raised to the `least` that the precision can reach, and the limit as an int."""
+    """The tolerance, raised to the `least` that the precision can reach, and the limit."""
     if tolerance is not None and not 0 <= tolerance < 1:
         raise ValueError(f"tolerance must be at least 0 and below 1, not {tolerance}")
     if operator.index(max_iterations) < 1:

@@ -1,0 +1,67 @@
+"""eigh's one-launch solver, at the ends of each of its size classes."""
+
+import pytest
+import torch
+from eigh_matrices import hard_matrices
+
+from popkit.kernels.eigh.small import SMALL_MAX_ORDER, solve_small
+from popkit.reference import eigh
+
+
+def assert_within_half(a, output):
+    verdict = eigh.check(a, output)
+    assert verdict.passed, verdict.message
+    assert max(verdict.shares.values()) <= 0.5
+    assert (output[1].diff() >= 0).all()
+
+
+@pytest.mark.parametrize("n", [1, 2, 4, 5, 8, 9, 16, 17, 32, 33, SMALL_MAX_ORDER])
+def test_every_family(device, n):
+    a = torch.cat(
+        [
+            eigh.generate_input(1, n, cond, n, family, device=device)
+            for family in eigh.FAMILIES
+            for cond in ((0,) if family.startswith("lapack") else (0, 3, 8))
+        ]
+    )
+    assert_within_half(a, solve_small(a))
+
+
+@pytest.mark.parametrize("n", [3, 8, 21, 32, 63])
+def test_structured_matrices(device, n):
+    a = torch.stack(list(hard_matrices(n).values())).to(device)
+    assert_within_half(a, solve_small(a))
+
+
+def test_every_order(device):
+    for n in range(1, SMALL_MAX_ORDER + 1):
+        a = eigh.generate_input(3, n, 1, n, "mixed", device=device)
+        assert_within_half(a, solve_small(a))
+
+
+@pytest.mark.parametrize("n", [19, 32])
+def test_a_batch_too_large_for_a_block_each(device, n):
+    multiprocessors = (
+        torch.cuda.get_device_properties(0).multi_processor_count if device == "cuda" else 16
+    )
+    a = eigh.generate_input(9 * multiprocessors + 1, n, 2, 7, "mixed", device=device)
+    assert_within_half(a, solve_small(a))
+
+
+@pytest.mark.parametrize("n", [3, 32, 50])
+def test_a_diagonal_matrix_is_exact_across_the_whole_range(device, n):
+    entries = torch.logspace(-44, 38, n, dtype=torch.float64).float() * (-1) ** torch.arange(n)
+    q, values = solve_small(torch.diag(entries)[None].to(device))
+    expected, order = entries.sort()
+    assert torch.equal(values[0].cpu(), expected)
+    assert torch.equal(q[0].cpu(), torch.eye(n)[:, order])
+
+
+@pytest.mark.parametrize("n", [4, 12, 32])
+def test_gaps_either_side_of_the_switch_to_ql(device, n):
+    spectra = torch.linspace(-1, 1, n).repeat(24, 1)
+    spectra[:, 1::2] = spectra[:, ::2] + torch.logspace(-7, -3, 24)[:, None]
+    q = torch.linalg.qr(torch.randn(24, n, n, generator=torch.Generator().manual_seed(n))).Q
+    a = (q * spectra[:, None]) @ q.mT
+    a = (a + a.mT).to(device)
+    assert_within_half(a, solve_small(a))
