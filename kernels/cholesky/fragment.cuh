@@ -3,13 +3,14 @@
 // Lane 4g + t holds rows 2g, 2g+1 and columns 4t to 4t+3. That is the tensor cores' accumulator
 // layout with rows and columns permuted alike, so products keep it and memory sees whole float4.
 // Rounded to fp16, the same eight numbers are the lane's share of either operand of x yᵀ. Operands
-// are therefore stored just as they are held, in "planes" of one uint4 a lane, and never transposed.
+// are therefore stored as they are held, in "planes" of 512 bytes, and never transposed.
 #pragma once
 #include "../common/fp16.cuh"
 #include "../common/mma.cuh"
 
 constexpr int kBlockSide = 16;
 constexpr int kPlane = 32;  // uint4 in a plane.
+constexpr int kPlaneBytes = kPlane * sizeof(uint4);
 
 __device__ __forceinline__ int lane_index() { return threadIdx.x % 32; }
 __device__ __forceinline__ int lane_row() { return lane_index() / 4 * 2; }
@@ -32,55 +33,100 @@ struct Block {
   }
 };
 
-// A block as the sum of kParts fp16 blocks: 11 bits with one, 22 with two.
+// A block as the sum of kParts fp16 blocks: 11 bits with one, 22 with two. Each part is stored as
+// one plane. The tensor cores want a left operand's four words in one order and a right operand's in
+// another, so there are two layouts of a plane:
+//   - by lanes: a uint4 for each lane, which arrives in one piece, and serves as a right operand;
+//   - by words: four tiles of 8 x 8, which ldmatrix reads in either order.
 template <int kParts>
 struct Fragment {
-  uint4 parts[kParts];  // x, y: the lane's first row; z, w: its second.
+  uint32_t words[kParts][4];  // Word 2e + r: the lane's row r, columns e and e + 2.
 
-  // `planes` points at this lane's word of the first plane.
+  __device__ __forceinline__ uint4 lane_words(int part) const {
+    return make_uint4(words[part][0], words[part][2], words[part][1], words[part][3]);
+  }
+  __device__ __forceinline__ void set_lane_words(int part, uint4 v) {
+    words[part][0] = v.x, words[part][2] = v.y, words[part][1] = v.z, words[part][3] = v.w;
+  }
+
+  // By lanes. `planes` points at this lane's uint4 of the first plane.
   static __device__ __forceinline__ Fragment load(const uint4* planes) {
     Fragment f;
 #pragma unroll
-    for (int part = 0; part < kParts; ++part) f.parts[part] = planes[part * kPlane];
+    for (int part = 0; part < kParts; ++part) f.set_lane_words(part, planes[part * kPlane]);
     return f;
   }
   __device__ __forceinline__ void store(uint4* planes) const {
 #pragma unroll
-    for (int part = 0; part < kParts; ++part) planes[part * kPlane] = parts[part];
+    for (int part = 0; part < kParts; ++part) planes[part * kPlane] = lane_words(part);
+  }
+
+  // By words. `planes` points at this lane's word of the first plane.
+  __device__ __forceinline__ void store_words(uint32_t* planes) const {
+#pragma unroll
+    for (int i = 0; i < 4 * kParts; ++i) planes[i * 32] = words[i / 4][i % 4];
   }
 };
 
-__device__ __forceinline__ uint4 pack_plane(const Block& b) {
-  return make_uint4(pack_half2(b.at(0, 0), b.at(0, 2)), pack_half2(b.at(0, 1), b.at(0, 3)),
-                    pack_half2(b.at(1, 0), b.at(1, 2)), pack_half2(b.at(1, 1), b.at(1, 3)));
-}
+// Reads planes that are stored by words in shared memory.
+class PlaneReader {
+ public:
+  __device__ __forceinline__ explicit PlaneReader(uint32_t address)
+      : left_(address + lane_index() * 16),
+        right_(left_ + (lane_index() / 8 % 2 - lane_index() / 16) * 128) {}
 
-__device__ __forceinline__ void add_plane(Block& b, uint4 plane, float sign) {
-  const uint32_t words[4] = {plane.x, plane.y, plane.z, plane.w};
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const float2 pair = unpack_half2(words[i]);
-    b.at(i / 2, i % 2) += sign * pair.x;
-    b.at(i / 2, i % 2 + 2) += sign * pair.y;
+  __device__ __forceinline__ PlaneReader operator+(int planes) const {
+    PlaneReader moved = *this;
+    moved.left_ += planes * kPlaneBytes, moved.right_ += planes * kPlaneBytes;
+    return moved;
   }
-}
+
+  template <int kParts>
+  __device__ __forceinline__ Fragment<kParts> left(int plane) const {
+    Fragment<kParts> f;
+#pragma unroll
+    for (int part = 0; part < kParts; ++part)
+      ldmatrix(f.words[part], left_ + (plane + part) * kPlaneBytes);
+    return f;
+  }
+
+  template <int kParts>
+  __device__ __forceinline__ Fragment<kParts> right(int plane) const {
+    Fragment<kParts> f;
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) {
+      uint32_t v[4];
+      ldmatrix(v, right_ + (plane + part) * kPlaneBytes);
+      f.set_lane_words(part, make_uint4(v[0], v[1], v[2], v[3]));
+    }
+    return f;
+  }
+
+ private:
+  uint32_t left_, right_;
+};
 
 template <int kParts>
 __device__ __forceinline__ Fragment<kParts> to_fragment(Block b) {
   Fragment<kParts> f;
 #pragma unroll
-  for (int part = 0; part < kParts; ++part) {
-    f.parts[part] = pack_plane(b);
-    add_plane(b, f.parts[part], -1.0f);
+  for (int i = 0; i < 4 * kParts; ++i) {
+    float &first = b.at(i % 2, i / 2 % 2), &second = b.at(i % 2, i / 2 % 2 + 2);
+    const float2 kept = unpack_half2(f.words[i / 4][i % 4] = pack_half2(first, second));
+    first -= kept.x, second -= kept.y;
   }
   return f;
 }
 
 template <int kParts>
 __device__ __forceinline__ Block to_block(const Fragment<kParts>& f) {
-  Block b = {};
+  Block b;
 #pragma unroll
-  for (int part = 0; part < kParts; ++part) add_plane(b, f.parts[part], 1.0f);
+  for (int i = 0; i < 4 * kParts; ++i) {
+    float &first = b.at(i % 2, i / 2 % 2), &second = b.at(i % 2, i / 2 % 2 + 2);
+    const float2 part = unpack_half2(f.words[i / 4][i % 4]);
+    first = i < 4 ? part.x : first + part.x, second = i < 4 ? part.y : second + part.y;
+  }
   return b;
 }
 
@@ -89,12 +135,9 @@ template <int kParts>
 __device__ __forceinline__ void add_product(Block& sum, const Fragment<kParts>& x,
                                             const Fragment<kParts>& y) {
 #pragma unroll
-  for (int i = 0; i < kParts; ++i) {
-    const uint32_t left[4] = {x.parts[i].x, x.parts[i].z, x.parts[i].y, x.parts[i].w};
-#pragma unroll
-    for (int j = 0; i + j < kParts; ++j) {
-      mma_m16n8k16(sum.halves[0], left, y.parts[j].x, y.parts[j].y);
-      mma_m16n8k16(sum.halves[1], left, y.parts[j].z, y.parts[j].w);
-    }
+  for (int term = 0; term < 2 * kParts - 1; ++term) {
+    const uint32_t(&right)[4] = y.words[term % 2];
+    mma_m16n8k16(sum.halves[0], x.words[term / 2], right[0], right[2]);
+    mma_m16n8k16(sum.halves[1], x.words[term / 2], right[1], right[3]);
   }
 }

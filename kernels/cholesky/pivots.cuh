@@ -155,7 +155,7 @@ __device__ __forceinline__ Block factor_and_invert(const Block& s, float factor,
   for (int k = 0; k < 16; k += 4)
     if (lane < 16) read4(rows[0] + k, staged + own * kRowStride + k);
   float row_scale[2] = {};
-  eliminate_rows<32, kColumnStride, Pivots::kScaled>(rows, scratch, [&](int j, float scale) {
+  eliminate_rows<kColumnStride>(rows, scratch, [&](int j, float scale) {
     if (row == (j & ~1)) row_scale[j % 2] = scale;
   });
   Block inverse;

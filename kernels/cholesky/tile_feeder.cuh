@@ -7,6 +7,7 @@
 #pragma once
 #include "../common/copy.cuh"
 #include "../common/poll.cuh"
+#include "../common/proxy.cuh"
 #include "../common/sync.cuh"
 #include "../common/warp.cuh"
 #include "pivots.cuh"
@@ -30,13 +31,16 @@ struct alignas(128) Mailbox {
 // A warp's place in the ring, and the parities of the barriers that tasks use once each.
 struct Phases {
   int slot = 0;
-  uint32_t lap = 0, task = 0, solve = 0, factor = 0;
+  uint32_t lap = 0, parities = 0;
 
+  __device__ __forceinline__ uint32_t task() const { return parities & 1; }
+  __device__ __forceinline__ uint32_t solve() const { return parities >> 1 & 1; }
+  __device__ __forceinline__ uint32_t factor() const { return parities >> 2; }
   __device__ __forceinline__ void next_slot(int stages) {
     if (++slot == stages) slot = 0, lap ^= 1;
   }
   __device__ __forceinline__ void next_task(const Task& done) {
-    task ^= 1, solve ^= done.wave > 0, factor ^= done.diagonal;
+    parities ^= 1 | (done.wave > 0) << 1 | done.diagonal << 2;
   }
 };
 
@@ -66,7 +70,7 @@ __device__ __forceinline__ void fetch_history(const Panel& panel, const Task& ta
   for (int chunk = 0; chunk < (task.wave - 1) * kParts; ++chunk) {
     if (chunk / kParts >= ready) {
       ready = await_progress(counter, panel.first + chunk / kParts + 1) - panel.first;
-      fence_proxy_async_all();
+      fence_proxy_async_global();
     }
     mbarrier_wait(&box.empty[phases.slot], phases.lap ^ 1);
     if (lane == 0) mbarrier_arrive_expect_tx(&box.full[phases.slot], sources * kChunkBytes);
@@ -129,12 +133,12 @@ __device__ __forceinline__ void feed_tasks(const Panel& panel, int matrices, Mai
     if (task.wave > 0) {
       fetch_history<kParts>(panel, task, box, phases);
       fetch_packet<kParts>(panel, task, box, phases);
-      mbarrier_wait(&box.solved, phases.solve);
+      mbarrier_wait(&box.solved, phases.solve());
       if (lane < (!task.diagonal && task.pair ? 2 : 1))
         store_release(counter, panel.first + task.wave);
     }
     if (task.diagonal) {
-      mbarrier_wait(&box.factored, phases.factor);
+      mbarrier_wait(&box.factored, phases.factor());
       if (lane == 0) store_release(counter, panel.first + task.wave + 1);
     }
     phases.next_task(task);

@@ -19,22 +19,24 @@ __device__ __forceinline__ float invert_power_of_two(float x) {
   return __uint_as_float(0x7f000000u - __float_as_uint(x));
 }
 
-// A warp's 16 rows of one tile row. kAligned: rows of A and L start on 16 bytes.
-// Columns of blocks are counted from the panel's corner.
+// A warp's 16 rows of one tile. kAligned: rows of A and L start on 16 bytes.
+// Only the last row and the last column of tiles can reach past the matrix.
 template <bool kAligned>
 class BlockRow {
  public:
-  __device__ __forceinline__ BlockRow(const Panel& panel, int matrix, int block_row)
-      : panel_(panel), matrix_(matrix), corner_(panel.first * kTileSide),
-        row_(corner_ + block_row * kBlockSide + lane_row()) {}
+  __device__ __forceinline__ BlockRow(const Panel& panel, int matrix, int tile_row, int tile_column,
+                                      int warp)
+      : panel_(panel), matrix_(matrix),
+        row_((panel.first + tile_row) * kTileSide + warp * kBlockSide + lane_row()),
+        column_((panel.first + tile_column) * kTileSide + lane_column()),
+        offset_(matrix * panel.entries + int64_t(row_) * panel.n + column_) {}
 
-  // Blocks left of the diagonal; those from `count` on are zero.
+  // Loads blocks that lie left of the diagonal; those from `count` on are zero.
   template <int kCount>
-  __device__ __forceinline__ void load(Block (&blocks)[kCount], int first, int count) const {
-    const int column = first_column(first);
+  __device__ __forceinline__ void load(Block (&blocks)[kCount], int count = kCount) const {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float* from = panel_.a + offset(row_ + r, column);
+      const float* from = panel_.a + offset_ + r * panel_.n;
 #pragma unroll
       for (int q = 0; q < kCount; ++q) {
         const bool inside = q < count && row_ + r < panel_.n;
@@ -43,78 +45,86 @@ class BlockRow {
     }
   }
 
-  // The diagonal block, made symmetric from its lower triangle.
-  __device__ __forceinline__ Block load_diagonal() const {
-    const int column = row_ - lane_row() + lane_column();
+  // Loads block q, which is on the diagonal, and makes it symmetric from its lower triangle.
+  __device__ __forceinline__ Block load_diagonal(int q) const {
+    const int ahead = lane_row() - lane_column(), column = column_ + q * kBlockSide;
+    const float* direct = panel_.a + offset_ + q * kBlockSide;
     Block block;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
-        const int high = max(row_ + r, column + c), low = min(row_ + r, column + c);
-        const float padding = high == low ? kLevelledPadding : 0.0f;
-        block.at(r, c) = high < panel_.n ? __ldcs(panel_.a + offset(high, low)) : padding;
+        const int above = max(c - r - ahead, 0);
+        const float padding = c - r == ahead ? kLevelledPadding : 0.0f;
+        const bool inside = max(row_ + r, column + c) < panel_.n;
+        block.at(r, c) = inside ? __ldg(direct + (r * panel_.n + c + above * (panel_.n - 1))) : padding;
       }
     }
     return block;
   }
 
-  // Levels and negates a loaded block.
-  __device__ __forceinline__ void level(Block& block, int index) const {
+  // Levels and negates loaded blocks, the first of which is block `first`.
+  template <int kCount>
+  __device__ __forceinline__ void level(Block (&blocks)[kCount], int first = 0) const {
     const float2 down = row_scales();
-    const float4 across = __ldg(reinterpret_cast<const float4*>(scales() + first_column(index)));
+    const float4* from = reinterpret_cast<const float4*>(scales() + column_ + first * kBlockSide);
 #pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const float4 v = block.row(r);
-      const float s = r ? -down.y : -down.x;
-      block.set_row(r, make_float4(v.x * s * across.x, v.y * s * across.y, v.z * s * across.z,
-                                   v.w * s * across.w));
+    for (int q = 0; q < kCount; ++q) {
+      const float4 across = __ldg(from + q * kBlockSide / 4);
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        const float4 v = blocks[q].row(r);
+        const float s = r ? -down.y : -down.x;
+        blocks[q].set_row(r, make_float4(v.x * s * across.x, v.y * s * across.y,
+                                         v.z * s * across.z, v.w * s * across.w));
+      }
     }
   }
 
   // Adds what earlier panels contribute.
-  __device__ __forceinline__ void add_update(Block& block, int index) const {
-    const int stride = panel_.width * kTileSide;
-    const int64_t row = int64_t(matrix_) * panel_.rows() * kTileSide + row_ - corner_;
-    const float* from = panel_.update + row * stride + index * kBlockSide + lane_column();
+  template <int kCount>
+  __device__ __forceinline__ void add_update(Block (&blocks)[kCount], int first = 0) const {
+    const int stride = panel_.width * kTileSide, corner = panel_.first * kTileSide;
+    const int row = matrix_ * panel_.rows() * kTileSide + row_ - corner;
+    const float* from = panel_.update + int64_t(row) * stride + column_ - corner + first * kBlockSide;
 #pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const float4 v = block.row(r), u = __ldcs(reinterpret_cast<const float4*>(from + r * stride));
-      block.set_row(r, make_float4(v.x + u.x, v.y + u.y, v.z + u.z, v.w + u.w));
+    for (int i = 0; i < 2 * kCount; ++i) {
+      const float4 v = blocks[i / 2].row(i % 2);
+      const float4 u =
+          __ldcs(reinterpret_cast<const float4*>(from + i % 2 * stride + i / 2 * kBlockSide));
+      blocks[i / 2].set_row(i % 2, make_float4(v.x + u.x, v.y + u.y, v.z + u.z, v.w + u.w));
     }
   }
 
-  __device__ __forceinline__ void store(const Block& block, int index) const {
+  // kRagged: the tile may be in the last column.
+  template <bool kRagged>
+  __device__ __forceinline__ void store(const Block (&blocks)[kTileBlocks]) const {
     const float2 down = row_scales();
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const float4 v = block.row(r);
+    store_rows<kRagged>([&](int q, int r) {
+      const float4 v = blocks[q].row(r);
       const float s = invert_power_of_two(r ? down.y : down.x);
-      store_four(row_ + r, first_column(index), make_float4(v.x * s, v.y * s, v.z * s, v.w * s));
-    }
+      return make_float4(v.x * s, v.y * s, v.z * s, v.w * s);
+    });
   }
 
-  __device__ __forceinline__ void store_zeros(int index) const {
-#pragma unroll
-    for (int r = 0; r < 2; ++r) store_four(row_ + r, first_column(index), float4{});
+  __device__ __forceinline__ void store_zeros() const {
+    store_rows<true>([](int, int) { return float4{}; });
   }
 
-  // Columns are in the plane's order within each four, which products of rows do not notice.
-  __device__ __forceinline__ void store_rounded(uint4 plane, int index) const {
+  // Columns are out of order within each four, which products of rows do not notice.
+  __device__ __forceinline__ void store_rounded(const Fragment<1> (&blocks)[kTileBlocks]) const {
     const int side = panel_.tiles * kTileSide;
-    uint2* to = panel_.rounded + ((int64_t(matrix_) * side + row_) * side + first_column(index)) / 4;
-    to[0] = make_uint2(plane.x, plane.y), to[side / 4] = make_uint2(plane.z, plane.w);
+    uint2* to = panel_.rounded + int64_t(matrix_ * side + row_) * (side / 4) + column_ / 4;
+#pragma unroll
+    for (int i = 0; i < 2 * kTileBlocks; ++i) {
+      const uint32_t(&words)[4] = blocks[i / 2].words[0];
+      to[i % 2 * (side / 4) + i / 2 * kBlockSide / 4] = make_uint2(words[i % 2], words[i % 2 + 2]);
+    }
   }
 
  private:
-  __device__ __forceinline__ int first_column(int index) const {
-    return corner_ + index * kBlockSide + lane_column();
-  }
-  __device__ __forceinline__ int64_t offset(int row, int column) const {
-    return (int64_t(matrix_) * panel_.n + row) * panel_.n + column;
-  }
   __device__ __forceinline__ const float* scales() const {
-    return panel_.scales + int64_t(matrix_) * panel_.tiles * kTileSide;
+    return panel_.scales + int64_t(matrix_) * (panel_.tiles * kTileSide);
   }
   __device__ __forceinline__ float2 row_scales() const {
     return __ldg(reinterpret_cast<const float2*>(scales() + row_));
@@ -125,19 +135,29 @@ class BlockRow {
     else return make_float4(__ldg(from), __ldg(from + 1), __ldg(from + 2), __ldg(from + 3));
   }
 
-  __device__ __forceinline__ void store_four(int row, int column, float4 v) const {
-    float* to = panel_.l + offset(row, column);
-    const int room = row < panel_.n ? panel_.n - column : 0;
-    if constexpr (kAligned) {
-      if (room > 0) __stcs(reinterpret_cast<float4*>(to), v);
-    } else {
-      const float values[4] = {v.x, v.y, v.z, v.w};
+  template <bool kRagged, class Values>
+  __device__ __forceinline__ void store_rows(Values values) const {
+    const int room = kRagged ? panel_.n - column_ : kTileSide;
 #pragma unroll
-      for (int c = 0; c < 4; ++c)
-        if (c < room) to[c] = values[c];
+    for (int r = 0; r < 2; ++r) {
+      if (row_ + r >= panel_.n) break;
+      float* to = panel_.l + offset_ + r * panel_.n;
+#pragma unroll
+      for (int q = 0; q < kTileBlocks; ++q) {
+        const float4 v = values(q, r);
+        if constexpr (kAligned) {
+          if (q * kBlockSide < room) __stcs(reinterpret_cast<float4*>(to + q * kBlockSide), v);
+        } else {
+          const float four[4] = {v.x, v.y, v.z, v.w};
+#pragma unroll
+          for (int c = 0; c < 4; ++c)
+            if (q * kBlockSide + c < room) to[q * kBlockSide + c] = four[c];
+        }
+      }
     }
   }
 
   const Panel& panel_;
-  const int matrix_, corner_, row_;
+  const int matrix_, row_, column_;
+  const int64_t offset_;
 };

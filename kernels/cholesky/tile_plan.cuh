@@ -45,6 +45,7 @@ struct Panel {
   int* tickets;
   int* redo;            // A count, that many matrices, and from [1 + batch] a mark for each.
   bool redoing;         // Whether this launch takes only the matrices in `redo`.
+  int64_t entries;      // n * n
   int batch, n, tiles, first, width;
   int group, stagger;   // Matrices go through the waves in groups, each this many waves behind.
   int stages;           // Slots in a block's ring of operands.
@@ -84,7 +85,7 @@ struct Panel {
 struct Task {
   int matrix;  // Negative when none is left.
   int wave, row;
-  bool diagonal, pair, urgent;
+  int diagonal, pair, urgent;
 };
 
 // Turns a block's rising tickets into tasks. At step s, group g is in wave s - g * stagger.

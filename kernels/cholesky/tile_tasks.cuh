@@ -38,12 +38,12 @@ class Worker {
                 kExchangeStart + 2 * kLast * kOperandWords);
 
  public:
-  __device__ __forceinline__ Worker(const Panel& panel, Mailbox& box)
-      : panel_(panel), box_(box), warp_(__shfl_sync(kFullWarp, threadIdx.x / 32, 0)) {}
+  __device__ __forceinline__ Worker(const Panel& panel, Mailbox& box, int warp)
+      : panel_(panel), box_(box), warp_(warp) {}
 
   __device__ __forceinline__ void run() {
     for (;;) {
-      mbarrier_wait(&box_.posted, phases_.task);
+      mbarrier_wait(&box_.posted, phases_.task());
       task_ = box_.task;
       if (task_.matrix < 0) return;
       if (task_.diagonal) diagonal_task();
@@ -53,28 +53,24 @@ class Worker {
   }
 
  private:
-  __device__ __forceinline__ Rows rows(int tile_row) const {
-    return Rows(panel_, task_.matrix, tile_row * kTileBlocks + warp_);
-  }
-  __device__ __forceinline__ int left_block(int q) const {
-    return (task_.wave - 1) * kTileBlocks + q;
+  __device__ __forceinline__ Rows rows(int tile_row, int tile_column) const {
+    return Rows(panel_, task_.matrix, tile_row, tile_column, warp_);
   }
   __device__ __forceinline__ uint4* slot() const { return box_.slot(phases_.slot) + lane_index(); }
 
-  // Calls step(planes) for each 16 finished columns; `planes` are those of the slot's first tile.
+  // Calls step(planes) for each 16 finished columns. `planes` starts at the four blocks of the
+  // slot's first tile; those of the others follow kChunkPlanes apart.
   template <class Step>
   __device__ __forceinline__ void for_history(Step step) {
-    for (int chunk = 0; chunk < (task_.wave - 1) * kParts; ++chunk) {
+    const PlaneReader ring(smem_address(box_.slot(0)));
+    for (int chunks = (task_.wave - 1) * kParts; chunks > 0; --chunks) {
+      const PlaneReader planes = ring + phases_.slot * kSlotPlanes;
       mbarrier_wait(&box_.full[phases_.slot], phases_.lap);
 #pragma unroll
-      for (int k = 0; k < kTileBlocks / kParts; ++k) step(slot() + k * kTileBlocks * kOperandWords);
+      for (int k = 0; k < kChunkPlanes; k += kTileBlocks * kParts) step(planes + k);
       warp_arrive(&box_.empty[phases_.slot]);
       phases_.next_slot(panel_.stages);
     }
-  }
-
-  static __device__ __forceinline__ Operand operand(const uint4* planes, int source, int block) {
-    return Operand::load(planes + source * kChunkPlanes * kPlane + block * kOperandWords);
   }
 
   static __device__ __forceinline__ Operand solve(const Fragment<2>& block, const uint4* packet,
@@ -97,7 +93,7 @@ class Worker {
     Fragment<2> split[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) split[i] = to_fragment<2>(tiles[i][strip]);
-    mbarrier_wait(&box_.strips[strip], phases_.solve);
+    mbarrier_wait(&box_.strips[strip], phases_.solve());
 #pragma unroll
     for (int i = 0; i < kCount; ++i) x[i][strip] = solve(split[i], slot(), strip);
 #pragma unroll
@@ -108,60 +104,55 @@ class Worker {
     }
   }
 
-  // This warp's blocks in the history of the task's column.
-  __device__ __forceinline__ uint4* history(int tile_row) const {
-    return panel_.history_row<kParts>(task_.matrix, tile_row) +
-           (left_block(0) * kTileBlocks + warp_) * kOperandWords + lane_index();
+  // Where this lane keeps its words of a solved tile's first strip.
+  __device__ __forceinline__ uint32_t* history(int tile_row) const {
+    uint4* planes = panel_.history_row<kParts>(task_.matrix, tile_row) +
+                    ((task_.wave - 1) * kTilePlanes<kParts> + warp_ * kParts) * kPlane;
+    return reinterpret_cast<uint32_t*>(planes) + lane_index();
   }
+  static constexpr int kStripWords = kTileBlocks * kParts * kPlaneBytes / sizeof(uint32_t);
 
   // Writes a solved tile to L, and zeros to its mirror image.
   __device__ __forceinline__ void store_tile(const Operand (&x)[kTileBlocks], int tile_row) const {
-    const Rows lower = rows(tile_row), upper = rows(task_.wave - 1);
+    const Rows lower = rows(tile_row, task_.wave - 1);
+    Block tile[kTileBlocks];
 #pragma unroll
-    for (int q = 0; q < kTileBlocks; ++q) lower.store(to_block(x[q]), left_block(q));
-#pragma unroll
-    for (int q = 0; q < kTileBlocks; ++q) upper.store_zeros(tile_row * kTileBlocks + q);
-    if (kParts == 1 && tile_row >= panel_.width) {
-#pragma unroll
-      for (int q = 0; q < kTileBlocks; ++q) lower.store_rounded(x[q].parts[0], left_block(q));
-    }
+    for (int q = 0; q < kTileBlocks; ++q) tile[q] = to_block(x[q]);
+    lower.template store<false>(tile);
+    rows(task_.wave - 1, tile_row).store_zeros();
+    if constexpr (kParts == 1)
+      if (tile_row >= panel_.width) lower.store_rounded(x);
   }
 
-  __device__ __forceinline__ void prepare_left(Block (&tile)[kTileBlocks], int tile_row) const {
-#pragma unroll
-    for (int q = 0; q < kTileBlocks; ++q) rows(tile_row).level(tile[q], left_block(q));
-    if (kParts == 1 && panel_.update) {
-#pragma unroll
-      for (int q = 0; q < kTileBlocks; ++q) rows(tile_row).add_update(tile[q], left_block(q));
-    }
-  }
+  __device__ __forceinline__ bool has_update() const { return kParts == 1 && panel_.update; }
 
   // Where only one row is left, it is computed twice and stored once.
   __device__ __forceinline__ void pair_task() {
     const int second = task_.pair;
+    const Rows both[2] = {rows(task_.row, task_.wave - 1), rows(task_.row + second, task_.wave - 1)};
     Block tiles[2][kTileBlocks];
-#pragma unroll
-    for (int i = 0; i < 2; ++i)
-      rows(task_.row + i * second).load(tiles[i], left_block(0), kTileBlocks);
-#pragma unroll
-    for (int i = 0; i < 2; ++i) prepare_left(tiles[i], task_.row + i * second);
+    both[0].load(tiles[0]), both[1].load(tiles[1]);
+    both[0].level(tiles[0]), both[1].level(tiles[1]);
+    if (has_update()) both[0].add_update(tiles[0]), both[1].add_update(tiles[1]);
 
-    for_history([&](const uint4* planes) {
-      const Operand x[2] = {operand(planes, 1, warp_), operand(planes, 1 + second, warp_)};
+    const int first_plane = kChunkPlanes + warp_ * kParts;
+    for_history([&](const PlaneReader& planes) {
+      const Operand upper = planes.left<kParts>(first_plane);
+      const Operand lower = planes.left<kParts>(first_plane + second * kChunkPlanes);
 #pragma unroll
       for (int q = 0; q < kTileBlocks; ++q) {
-        const Operand y = operand(planes, 0, q);
-        add_product(tiles[0][q], x[0], y), add_product(tiles[1][q], x[1], y);
+        const Operand y = planes.right<kParts>(q * kParts);
+        add_product(tiles[0][q], upper, y), add_product(tiles[1][q], lower, y);
       }
     });
 
     Operand x[2][kTileBlocks];
-    uint4* const kept[2] = {history(task_.row), history(task_.row + second)};
+    uint32_t* const kept[2] = {history(task_.row), history(task_.row + second)};
 #pragma unroll
     for (int strip = 0; strip < kTileBlocks; ++strip) {
       solve_strip(tiles, strip, x);
-      x[0][strip].store(kept[0] + strip * kTileBlocks * kOperandWords);
-      if (second) x[1][strip].store(kept[1] + strip * kTileBlocks * kOperandWords);
+      x[0][strip].store_words(kept[0] + strip * kStripWords);
+      if (second) x[1][strip].store_words(kept[1] + strip * kStripWords);
     }
     warp_arrive(&box_.solved);
     store_tile(x[0], task_.row);
@@ -170,37 +161,34 @@ class Worker {
 
   // A warp's part of a diagonal tile: its diagonal block, and the `warp_` blocks left of that.
   struct Triangle {
-    Block inner[kLast], own;
+    Block inner[kLast], own[1];
   };
 
   __device__ __forceinline__ void diagonal_task() {
-    const Rows mine = rows(task_.row);
-    const int corner = task_.wave * kTileBlocks;
+    const Rows beside = rows(task_.row, task_.wave - 1), corner = rows(task_.row, task_.row);
     Block left[1][kTileBlocks];
     Triangle tile;
-    mine.load(left[0], left_block(0), task_.wave > 0 ? kTileBlocks : 0);
-    mine.load(tile.inner, corner, warp_);
-    tile.own = mine.load_diagonal();
-    mine.level(tile.own, corner + warp_);
-    const float2 smallest = diagonal_entries(tile.own, -kSmallPivot);
-#pragma unroll
-    for (int q = 0; q < kLast; ++q) mine.level(tile.inner[q], corner + q);
-    if (kParts == 1 && panel_.update) {
-      mine.add_update(tile.own, corner + warp_);
-#pragma unroll
-      for (int q = 0; q < kLast; ++q) mine.add_update(tile.inner[q], corner + q);
-    }
+    beside.load(left[0], task_.wave > 0 ? kTileBlocks : 0);
+    corner.load(tile.inner, warp_);
+    tile.own[0] = corner.load_diagonal(warp_);
+    corner.level(tile.inner), corner.level(tile.own, warp_);
+    const float2 smallest = diagonal_entries(tile.own[0], -kSmallPivot);
+    if (has_update()) corner.add_update(tile.inner), corner.add_update(tile.own, warp_);
 
     Operand x[1][kTileBlocks] = {}, inner[kLast] = {};
     if (task_.wave > 0) {
-      prepare_left(left[0], task_.row);
-      for_history([&](const uint4* planes) {
-        const Operand row = operand(planes, 1, warp_);
+      beside.level(left[0]);
+      if (has_update()) beside.add_update(left[0]);
+      const int own_plane = kChunkPlanes + warp_ * kParts;
+      for_history([&](const PlaneReader& planes) {
+        const Operand row = planes.left<kParts>(own_plane);
 #pragma unroll
-        for (int q = 0; q < kTileBlocks; ++q) add_product(left[0][q], row, operand(planes, 0, q));
+        for (int q = 0; q < kTileBlocks; ++q)
+          add_product(left[0][q], row, planes.right<kParts>(q * kParts));
 #pragma unroll
-        for (int q = 0; q < kLast; ++q) add_product(tile.inner[q], row, operand(planes, 1, q));
-        add_product(tile.own, row, row);
+        for (int q = 0; q < kLast; ++q)
+          add_product(tile.inner[q], row, planes.right<kParts>(kChunkPlanes + q * kParts));
+        add_product(tile.own[0], row, planes.right<kParts>(own_plane));
       });
       solve_left(left, x, tile);
     }
@@ -210,34 +198,33 @@ class Worker {
     const float2 root = diagonal_entries(l, 1.0f);
     if (kParts == 1 && !(root.x * root.x >= smallest.x && root.y * root.y >= smallest.y))
       request_redo();
-    mine.store(l, corner + warp_);
+    Block finished[kTileBlocks];
 #pragma unroll
-    for (int q = 0; q < kLast; ++q) {
-      if (q < warp_) mine.store(to_block(inner[q]), corner + q);
-      else mine.store_zeros(corner + q + 1);
-    }
+    for (int q = 0; q < kTileBlocks; ++q)
+      finished[q] = q == warp_ ? l : q < kLast ? to_block(inner[q % kLast]) : Block{};
+    corner.template store<true>(finished);
     if (task_.wave > 0) store_tile(x[0], task_.row);
   }
 
   // Solves the tile left of the diagonal, and adds its product with itself strip by strip.
   __device__ __forceinline__ void solve_left(Block (&left)[1][kTileBlocks],
                                              Operand (&x)[1][kTileBlocks], Triangle& tile) {
-    uint4* const kept = history(task_.row);
+    uint32_t* const kept = history(task_.row);
 #pragma unroll
     for (int strip = 0; strip < kTileBlocks; ++strip) {
       solve_strip(left, strip, x);
       const Operand& solved = x[0][strip];
-      add_product(tile.own, solved, solved);
+      add_product(tile.own[0], solved, solved);
       uint4* exchange = slot() + kExchangeStart + strip * kLast * kOperandWords;
       if (warp_ < kLast) solved.store(exchange + warp_ * kOperandWords);
-      solved.store(kept + strip * kTileBlocks * kOperandWords);
+      solved.store_words(kept + strip * kStripWords);
       if (strip == kLast) warp_arrive(&box_.solved);
       // The first warp needs nothing from the others, and the next pivots are its own.
       if (strip == kLast && warp_ == 0) barrier_arrive(kLeftBarrier + strip, kWorkers);
       else barrier_sync(kLeftBarrier + strip, kWorkers);
 #pragma unroll
       for (int q = 0; q < kLast; ++q)
-        if (q < warp_) add_product(tile.inner[q], solved, operand(exchange, 0, q));
+        if (q < warp_) add_product(tile.inner[q], solved, Operand::load(exchange + q * kOperandWords));
     }
   }
 
@@ -250,7 +237,7 @@ class Worker {
     const auto send = [&](const auto& fragment, int plane) {
 #pragma unroll
       for (int part = 0; part < int(sizeof fragment / sizeof(uint4)); ++part)
-        if (is_needed) store_relaxed(sent + (plane + part) * kPlane, fragment.parts[part]);
+        if (is_needed) store_relaxed(sent + (plane + part) * kPlane, fragment.lane_words(part));
     };
 
 #pragma unroll
@@ -259,7 +246,7 @@ class Worker {
       const Fragment<2> split = to_fragment<2>(tile.inner[strip]);
       barrier_sync(kInverseBarrier + strip, 32 * (kTileBlocks - strip));
       const Operand solved = inner[strip] = solve(split, packet, strip);
-      add_product(tile.own, solved, solved);
+      add_product(tile.own[0], solved, solved);
       const int plane = packet_block<kParts>(warp_, strip);
       send(solved, plane);
       if (strip + 1 == kLast) break;
@@ -274,8 +261,8 @@ class Worker {
     float* scratch = reinterpret_cast<float*>(box_.slot(phases_.slot) + kScratchStart) +
                      warp_ * kScratchFloats;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) tile.own.at(i / 4, i % 4) = -tile.own.at(i / 4, i % 4);
-    return factor_and_invert(tile.own, -kInverseScale, scratch, box_.identity, [&](const Block& w) {
+    for (int i = 0; i < 8; ++i) tile.own[0].at(i / 4, i % 4) = -tile.own[0].at(i / 4, i % 4);
+    return factor_and_invert(tile.own[0], -kInverseScale, scratch, box_.identity, [&](const Block& w) {
       const auto inverse = to_fragment<2>(w);
       const int plane = strip_start<kParts>(warp_);
       if (warp_ < kLast) {

@@ -27,7 +27,8 @@ factor_tiles(const __grid_constant__ Panel panel) {
   }
   mbarrier_init_fence();
   __syncthreads();
-  if (thread < kWorkers) Worker<kParts, kAligned>(panel, box).run();
+  const int warp = __shfl_sync(kFullWarp, thread / 32, 0);  // Shows the compiler that it is uniform.
+  if (warp < kTileBlocks) Worker<kParts, kAligned>(panel, box, warp).run();
   else feed_tasks<kParts>(panel, matrices, box);
 }
 
@@ -53,7 +54,6 @@ struct Workspace {
   int64_t history = 0, packets, scales, progress, redo_progress, tickets, redo, bytes;
 
   Workspace(int batch, int n) : tiles(ceil_div(n, kTileSide)) {
-    constexpr int64_t kPlaneBytes = kPlane * sizeof(uint4);
     const int64_t rows = int64_t(batch) * tiles;
     packets = rows * (tiles - 1) / 2 * kTilePlanes<2> * kPlaneBytes;
     scales = packets + (rows - batch) * kPacketPlanes<2> * kPlaneBytes;
@@ -75,7 +75,7 @@ int launch_tiles(Panel panel, int parts, int blocks_per_sm) {
   const auto kernel = parts == 1 ? (aligned ? factor_tiles<1, true> : factor_tiles<1, false>)
                                  : (aligned ? factor_tiles<2, true> : factor_tiles<2, false>);
   // The ring takes the block's share of shared memory, which also spreads blocks evenly over SMs.
-  constexpr int kSlotBytes = kSlotPlanes * kPlane * sizeof(uint4), kReservedBytes = 2048;
+  constexpr int kSlotBytes = kSlotPlanes * kPlaneBytes, kReservedBytes = 2048;
   blocks_per_sm = std::min(blocks_per_sm, parts == 1 ? 3 : 2);
   panel.stages =
       std::min((max_smem_bytes() / blocks_per_sm - kReservedBytes) / kSlotBytes, kMaxStages);
@@ -99,7 +99,7 @@ extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, con
   Panel panel = {a, l, region<float>(workspace, at.scales), update, static_cast<uint2*>(rounded),
                  region<uint4>(workspace, at.history), region<uint4>(workspace, at.packets),
                  region<int>(workspace, at.progress), region<int>(workspace, at.tickets) + first,
-                 region<int>(workspace, at.redo), false, batch, n, at.tiles, first, width,
+                 region<int>(workspace, at.redo), false, int64_t(n) * n, batch, n, at.tiles, first, width,
                  group, std::min(stagger, width), 0, urgent};
   if (first == 0) {
     const int planes = urgent == 0 ? 0 : parts == 1 ? kPacketPlanes<1> : kPacketPlanes<2>;
