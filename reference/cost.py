@@ -12,4 +12,4 @@ class Cost:
     # Arithmetic of the cheapest standard algorithm.
     flops: float
     # Memory needed to generate and check one input, as a multiple of `input_bytes`.
-    peak_factor: float = 12.0
+    peak_factor: float = 14.0

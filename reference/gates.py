@@ -102,4 +102,5 @@ class Gates:
 
 def norm1(matrices: torch.Tensor) -> torch.Tensor:
     """The largest absolute column sum of each matrix."""
-    return torch.linalg.vector_norm(matrices, 1, dim=-2).amax(-1)
+    sums: torch.Tensor = torch.linalg.vector_norm(matrices, 1, dim=-2)
+    return sums.amax(-1)

@@ -1,8 +1,11 @@
 """Runs the kernels on the card where there is one, and under the emulator elsewhere."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
+from popkit.harness import worker
 from popkit.harness.emulator import activate
 
 HAS_GPU = torch.cuda.is_available()
@@ -25,6 +28,22 @@ def device():
 
 
 @pytest.fixture(autouse=True)
-def private_history(tmp_path_factory, monkeypatch):
-    """Keep the tests' runs out of the developer's own history."""
+def private_settings(tmp_path_factory, monkeypatch):
+    """Keep the tests apart from the developer's own history and checkout of problems."""
     monkeypatch.setenv("POPKIT_HISTORY", str(tmp_path_factory.mktemp("history")))
+    monkeypatch.delenv("POPKIT_PROBLEMS", raising=False)
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    """Child processes find no card."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.fixture
+def fake_card(no_gpu, monkeypatch, tmp_path):
+    """Child processes find a card with a made-up clock. Gives the file of what they did."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "commands"), prepend=":")
+    monkeypatch.setenv("FAKE_CARD_LOG", str(tmp_path / "card.log"))
+    monkeypatch.setattr(worker, "CHILD_MODULE", "fake_card")
+    return tmp_path / "card.log"

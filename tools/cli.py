@@ -1,6 +1,8 @@
 """The `popkit` command. A command's module is imported only when that command runs."""
 
+import functools
 import importlib
+import signal
 from typing import Any
 
 import click
@@ -43,6 +45,11 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from popkit.task.errors import InputError
 
+        # `timeout` and a closed terminal then clean up as Ctrl-C does.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
+                ctx.call_on_close(functools.partial(signal.signal, number, signal.SIG_DFL))
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:

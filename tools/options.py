@@ -59,6 +59,12 @@ problem_option = click.option(
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A problem folder of gpu-mode/reference-kernels, or the whole checkout.",
 )
+timeout_option = click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.FloatRange(min=0, min_open=True),
+    help="The longest that one case may take.",
+)
 
 
 def board_options(command: F) -> F:

@@ -1,8 +1,6 @@
 """Printing: tables, progress and JSON. No text is ever read as markup or as a control code."""
 
-import dataclasses
 import json
-import math
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -15,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from popkit.task.files import write_atomically
+from popkit.task.files import plain, write_atomically
 
 JSON_VERSION = 1
 
@@ -49,6 +47,7 @@ def table(*headers: str, title: object = None) -> Table:
         title_justify="left",
         box=box.SIMPLE_HEAD,
         pad_edge=False,
+        collapse_padding=True,
     )
     for header in headers:
         number = header.startswith(">")
@@ -74,19 +73,6 @@ def duration(seconds: float) -> str:
         if seconds >= scale:
             return f"{seconds / scale:#.4g}".rstrip(".") + f" {unit}"
     return f"{seconds * 1e6:#.4g}".rstrip(".") + " µs"
-
-
-def plain(value: Any) -> Any:
-    """Dataclasses and paths as JSON values. A number that is not finite becomes null."""
-    if dataclasses.is_dataclass(value):
-        return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return str(value) if isinstance(value, Path) else value
 
 
 def write_json(json_path: str | None, result: Any) -> None:

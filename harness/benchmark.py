@@ -1,0 +1,182 @@
+"""`popkit bench`: each submission in a process of its own, taking turns on the card."""
+
+import secrets
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from popkit.harness import evaluator
+from popkit.harness.results import CaseResult, Run, Stats, SubmissionError
+from popkit.harness.runs import (
+    Clock,
+    Progress,
+    attempt,
+    blank_results,
+    describe_case,
+    fits,
+    load_submission,
+    memory_needed,
+    new_run,
+    quiet,
+    require_gpu,
+)
+from popkit.harness.scoring import floor, score
+from popkit.harness.stage import Submission
+from popkit.harness.worker import Worker
+from popkit.task.board import Board
+from popkit.task.cases import Case
+from popkit.task.spec import with_secret
+
+_TIMING = "popkit.harness.timing"
+# The quick protocol: this many turns for each submission and case, each about this long.
+_TURNS = 3
+_TURN_SECONDS = 0.025
+# The ranked protocol: the most repeats, and the sum of samples at which they stop.
+_RANKED = {"repeats": 1000, "limit": 30.0}
+_WARM_UP = {"first": {"repeats": 20, "limit": 0.1}, "every": {"repeats": 1000, "limit": 0.5}}
+
+
+def run_benchmarks(
+    board: Board,
+    submissions: Sequence[Submission],
+    cases: Sequence[Case],
+    *,
+    ranked: bool = False,
+    secret: int | None = None,
+    timeout: float | None = None,
+    progress: Progress = quiet,
+) -> list[Run]:
+    """A ranked run draws its secret seed unless it is given one."""
+    if ranked and secret is None:
+        secret = secrets.randbelow(2**31)
+    if board.reference:
+        runs = _run_ours(board, submissions, cases, ranked, secret, timeout, progress)
+    else:
+        stage = "leaderboard" if ranked else "benchmark"
+        runs = [
+            evaluator.run_stage(
+                board,
+                submission,
+                stage,
+                blank_results(cases, "benchmark"),
+                secret,
+                timeout,
+                progress,
+            )
+            for submission in submissions
+        ]
+    for run in runs:
+        run.protocol = ("" if board.reference else "evaluator ") + ("ranked" if ranked else "quick")
+        run.secret, run.score = secret, score(board, run.cases)
+        run.finish()
+    return runs
+
+
+def _run_ours(
+    board: Board,
+    submissions: Sequence[Submission],
+    cases: Sequence[Case],
+    ranked: bool,
+    secret: int | None,
+    timeout: float | None,
+    progress: Progress,
+) -> list[Run]:
+    with ExitStack() as stack:
+        workers = [stack.enter_context(Worker(board, each, seed=secret)) for each in submissions]
+        machine = workers[0].machine()
+        require_gpu(machine, "timing")
+        costs = workers[0].survey([with_secret(case.spec, secret) for case in cases])
+        runs = [
+            new_run("bench", board, each, machine, blank_results(cases, "benchmark"))
+            for each in submissions
+        ]
+        for run in runs:
+            positions = [i for i, case in enumerate(run.cases) if fits(case, costs[i], machine)]
+            for case, cost in zip(run.cases, costs, strict=True):
+                case.floor = floor(cost, machine)
+        progress("importing " + ", ".join(dict.fromkeys(run.file for run in runs)))
+        for worker in workers:
+            worker.begin_load()
+        live = [(w, run) for w, run in zip(workers, runs, strict=True) if load_submission(w, run)]
+        stage_seconds = board.timeouts.ranked if ranked else board.timeouts.benchmark
+        clock = Clock(stage_seconds * len(live), timeout)
+        if ranked:
+            progress("warming up")
+            for worker, run in live:
+                _warm_up(worker, [run.cases[i] for i in positions], secret, clock, len(live) > 1)
+        for i in positions:
+            progress(describe_case(runs[0].cases[i], i, len(cases)))
+            entrants = [(worker, run.cases[i]) for worker, run in live]
+            # As many take turns as the card can hold inputs for.
+            size = 1 if ranked else int(machine.memory // max(memory_needed(costs[i]), 1))
+            for start in range(0, len(entrants), size):
+                group = entrants[start : start + size]
+                if ranked:
+                    _time_ranked(*group[0], secret, clock)
+                else:
+                    _time_in_turns(group, clock)
+                for worker, case in group if len(live) > 1 else ():
+                    with attempt(worker, case):
+                        worker.call(f"{_TIMING}:release", clock.case_limit())
+    return runs
+
+
+def _measure(
+    worker: Worker, case: CaseResult, secret: int | None, clock: Clock, **plan: Any
+) -> Any:
+    return worker.call(
+        f"{_TIMING}:measure",
+        clock.case_limit(worker.board.timeouts.ranked),
+        spec=with_secret(case.spec, secret),
+        first_seed_offset=worker.board.timing.first_seed_offset,
+        **plan,
+    )
+
+
+def _warm_up(
+    worker: Worker, cases: Sequence[CaseResult], secret: int | None, clock: Clock, release: bool
+) -> None:
+    """As on the board, the warm-up's result is dropped even if it is a failure."""
+    kind = worker.board.timing.warm_up
+    for case in cases if kind == "every" else cases[:1]:
+        with suppress(SubmissionError):
+            _measure(worker, case, secret, clock, recheck=False, **_WARM_UP[kind])
+            if release:
+                worker.call(f"{_TIMING}:release", clock.case_limit())
+
+
+def _time_ranked(worker: Worker, case: CaseResult, secret: int | None, clock: Clock) -> None:
+    with attempt(worker, case):
+        found = _measure(worker, case, secret, clock, recheck=True, **_RANKED)
+        case.shares, case.extra_bytes = found["shares"], found["extra_bytes"]
+        case.status, case.stats = "pass", Stats.of(found["samples"])
+
+
+def _time_in_turns(group: Sequence[tuple[Worker, CaseResult]], clock: Clock) -> None:
+    """Drift of the card's clock or temperature then falls on every submission alike."""
+    for worker, case in group:
+        with attempt(worker, case):
+            found = worker.call(
+                f"{_TIMING}:prepare",
+                clock.case_limit(),
+                spec=case.spec,
+                first_seed_offset=worker.board.timing.first_seed_offset,
+            )
+            case.status, case.shares, case.extra_bytes = (
+                "pass",
+                found["shares"],
+                found["extra_bytes"],
+            )
+    samples: dict[Worker, list[float]] = {worker: [] for worker, _ in group}
+    for turn in range(_TURNS):
+        for worker, case in reversed(group) if turn % 2 else group:
+            if case.status == "pass":
+                with attempt(worker, case):
+                    samples[worker] += worker.call(
+                        f"{_TIMING}:take_samples", clock.case_limit(), seconds=_TURN_SECONDS
+                    )
+    for worker, case in group:
+        if case.status == "pass":
+            with attempt(worker, case):
+                worker.call(f"{_TIMING}:conclude", clock.case_limit())
+                case.stats = Stats.of(samples[worker])

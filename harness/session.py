@@ -1,0 +1,143 @@
+"""The submission and its problem inside the child, and the checks of a call."""
+
+import importlib
+import inspect
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from types import ModuleType
+from typing import Any
+
+import numpy
+import torch
+
+from popkit.harness import card
+from popkit.harness.emulator import activate
+from popkit.harness.results import Failure, SubmissionError
+from popkit.task.errors import InputError, suggest
+from popkit.task.spec import Spec, format_spec
+
+
+class Session:
+    """What lives from one request of the parent to the next."""
+
+    reference: ModuleType
+    kernel: Callable[[Any], Any]
+
+    def __init__(self) -> None:
+        # The case that is being timed.
+        self.workload: Any = None
+
+    def generate(self, spec: Spec) -> Any:
+        arguments = {key: tuple(v) if isinstance(v, list) else v for key, v in spec.items()}
+        return self.reference.generate_input(**arguments)
+
+
+def tensors(value: Any) -> Iterator[torch.Tensor]:
+    """The tensors in an input or an output, however they are nested."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors(item)
+
+
+def clone(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.clone()
+    if isinstance(value, dict):
+        return {key: clone(item) for key, item in value.items()}
+    return type(value)(map(clone, value)) if isinstance(value, tuple | list) else value
+
+
+def same_bits(first: Any, second: Any) -> bool:
+    return all(
+        a.shape == b.shape
+        and torch.equal(a.reshape(-1).view(torch.uint8), b.reshape(-1).view(torch.uint8))
+        for a, b in zip(tensors(first), tensors(second), strict=True)
+    )
+
+
+def describe(session: Session) -> dict[str, Any]:
+    return asdict(card.describe())
+
+
+def survey(session: Session, specs: list[Spec]) -> list[dict[str, Any] | None]:
+    """Import the problem, refuse any spec that it would, and give each one's cost if it has one."""
+    try:
+        session.reference = importlib.import_module("reference")
+        signature = inspect.signature(session.reference.generate_input)
+    except Exception as error:
+        raise InputError(f"the problem's reference cannot be loaded: {error!r}") from None
+    cost = getattr(session.reference, "cost", None)
+    keys = [p.name for p in signature.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
+    costs = []
+    for spec in specs:
+        try:
+            if keys and (unknown := [key for key in spec if key not in keys]):
+                raise InputError(f"unknown key '{unknown[0]}'; {suggest(unknown[0], keys)}")
+            signature.bind(**spec)
+            costs.append(asdict(cost(**spec)) if cost else None)
+        except (InputError, TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"spec '{format_spec(spec)}': {error}") from None
+    return costs
+
+
+def load(session: Session, seed: int) -> float:
+    """Import the submission, which builds its kernels. Returns the seconds that took."""
+    if not card.present():
+        activate()
+    random.seed(seed)
+    numpy.random.seed(seed)
+    torch.manual_seed(seed)
+    start = time.monotonic()
+    module = importlib.import_module("submission")
+    if not callable(getattr(module, "custom_kernel", None)):
+        raise SubmissionError(Failure("import error", "the file defines no custom_kernel"))
+    session.kernel = module.custom_kernel
+    return time.monotonic() - start
+
+
+def check_calls(
+    session: Session, originals: Sequence[Any], given: Sequence[Any], outputs: Sequence[Any]
+) -> dict[str, float]:
+    """Check calls that were all made before any was looked at. Returns the worst shares."""
+    addresses = [
+        {t.data_ptr() for t in tensors(output) if type(t) is torch.Tensor and t.numel()}
+        for output in outputs
+    ]
+    if len(set().union(*addresses)) < sum(map(len, addresses)):
+        message = (
+            "two calls returned the same memory; the ranked run keeps several results at once, "
+            "so allocate the output in each call"
+        )
+        raise SubmissionError(Failure("output reused", message))
+    if not same_bits(originals, given):
+        message = (
+            "custom_kernel changed its input; the ranked run passes the same tensors again in "
+            "every repeat, so work on a copy"
+        )
+        raise SubmissionError(Failure("input overwritten", message))
+    shares: dict[str, float] = {}
+    for original, output in zip(originals, outputs, strict=True):
+        verdict = session.reference.check(original, output)
+        shares |= {gate: max(used, shares.get(gate, 0)) for gate, used in verdict.shares.items()}
+        if not verdict.passed:
+            failure = Failure("wrong result", verdict.message, gate=verdict.gate)
+            raise SubmissionError(failure, shares)
+    return shares
+
+
+def call_and_check(session: Session, inputs: Sequence[Any]) -> dict[str, Any]:
+    """Call the kernel on a clone of each input, then check every result."""
+    given = clone(inputs)
+    card.synchronize()
+    outputs, extra_bytes = card.with_peak_memory(lambda: [session.kernel(data) for data in given])
+    card.synchronize()
+    return {"shares": check_calls(session, inputs, given, outputs), "extra_bytes": extra_bytes}
+
+
+def test_case(session: Session, spec: Spec, calls: int) -> dict[str, Any]:
+    """An official test. A second call on the same input shows a reused output."""
+    return call_and_check(session, [session.generate(spec)] * calls)

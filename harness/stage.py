@@ -1,0 +1,68 @@
+"""A submission, and the folder in which it runs."""
+
+import hashlib
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from popkit.task.board import Board
+from popkit.task.errors import InputError
+
+STAGED_NAME = "submission.py"
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A file's bytes, read once, so that editing it does not disturb a run."""
+
+    path: Path
+    source: bytes
+    # The constants that were changed since it was read.
+    settings: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if path.suffix in (".cu", ".cuh", ".cpp"):
+            raise InputError(f"{path} is not Python; `popkit bundle` wraps CUDA in a Python file")
+        try:
+            return cls(path, path.read_bytes())
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.source).hexdigest()
+
+
+def stage(board: Board, submission: Submission, folder: Path) -> None:
+    """Write the files that the platform would put beside the submission."""
+    if board.reference and board.task:
+        for needed in (board.task, board.reference):
+            if not needed.is_file():
+                raise InputError(f"{board.origin}: board '{board.name}': {needed} does not exist")
+        shutil.copyfile(board.task, folder / "task.py")
+        (folder / "reference.py").write_bytes(_reference_source(board.reference))
+        (folder / STAGED_NAME).write_bytes(submission.source)
+    elif board.evaluator:
+        if board.evaluator.unsupported:
+            raise InputError(f"the board '{board.name}' {board.evaluator.unsupported}")
+        for name, source in board.evaluator.files.items():
+            (folder / name).write_bytes(source.read_bytes() if source else submission.source)
+    else:
+        raise InputError(
+            f"{board.origin}: the board '{board.name}' has no 'problem' or 'reference'; add one, "
+            "or give a checkout of gpu-mode/reference-kernels with --problem"
+        )
+
+
+def _reference_source(reference: Path) -> bytes:
+    """A user's reference is copied. One of popkit's is imported, so that it loads only once."""
+    if reference.resolve().parent == Path(__file__).resolve().parent.with_name("reference"):
+        return f"from popkit.reference.{reference.stem} import *\n".encode()
+    return reference.read_bytes()
+
+
+def unstage(text: str, folder: Path, submission: Submission) -> str:
+    """Messages name the user's file, not its copy."""
+    return text.replace(str(folder / STAGED_NAME), str(submission.path))

@@ -1,0 +1,123 @@
+"""`popkit test`: the official tests, then the checks that only a ranked run would make."""
+
+from collections.abc import Sequence
+
+from popkit.harness import evaluator
+from popkit.harness.emulator import NotEmulableError, sanitizer_environment
+from popkit.harness.results import CaseResult, Run
+from popkit.harness.runs import (
+    Clock,
+    Progress,
+    attempt,
+    blank_results,
+    describe_case,
+    fits,
+    load_submission,
+    new_run,
+    quiet,
+)
+from popkit.harness.stage import Submission
+from popkit.harness.worker import Worker
+from popkit.task.board import Board
+from popkit.task.cases import Case
+from popkit.task.errors import InputError
+
+# Without a GPU, no official case starts later than this after the import.
+CPU_SECONDS = 110
+
+
+def run_tests(
+    board: Board,
+    submission: Submission,
+    tests: Sequence[Case],
+    benchmarks: Sequence[Case] = (),
+    *,
+    sanitize: bool = False,
+    timeout: float | None = None,
+    progress: Progress = quiet,
+) -> Run:
+    """Check `tests` as the test stage does, and `benchmarks` as the ranked stage opens them."""
+    if sanitize and not board.reference:
+        raise InputError(f"--sanitize needs the emulator, which '{board.name}' cannot run under")
+    cases = blank_results(tests, "test") + blank_results(benchmarks, "benchmark")
+    if not board.reference:
+        return evaluator.run_stage(board, submission, "test", cases, None, timeout, progress)
+    with Worker(board, submission, env=_sanitizing() if sanitize else {}) as worker:
+        run = new_run("test", board, submission, worker.machine(), cases)
+        if not run.machine.gpu:
+            _cut_down(run, board, sanitize)
+        costs = worker.survey([case.spec for case in run.cases])
+        runnable = [
+            c for c, cost in zip(run.cases, costs, strict=True) if fits(c, cost, run.machine)
+        ]
+        progress(f"importing {submission.path}")
+        if load_submission(worker, run):
+            _run_cases(worker, run, runnable, timeout, progress)
+    if not run.failure and all(case.status == "skip" for case in run.cases):
+        raise InputError(f"no case could run: {run.cases[0].message}")
+    return run.finish()
+
+
+def _sanitizing() -> dict[str, str]:
+    try:
+        return {**sanitizer_environment(), "CUDA_VISIBLE_DEVICES": ""}
+    except NotEmulableError as error:
+        raise InputError(f"--sanitize: {error}") from None
+
+
+def _cut_down(run: Run, board: Board, sanitize: bool) -> None:
+    """Shrink the official cases to what a CPU can do, and say so."""
+    reason = "Under ASan and UBSan, with shuffled warps" if sanitize else "No GPU"
+    run.notes.append(f"{reason}: this ran on the CPU, with CUDA source under the emulator.")
+    for case in run.cases:
+        if case.index is not None and case.group == "test":
+            limits = {k: v for k, v in board.cpu_limits.items() if case.spec.get(k, 0) > v}
+            if limits:
+                case.cut_from, case.spec = case.spec, case.spec | limits
+    if count := sum(case.cut_from is not None for case in run.cases):
+        caps = ", ".join(f"{key} ≤ {limit}" for key, limit in board.cpu_limits.items())
+        run.notes.append(f"{count} of the cases were cut down to {caps}; --spec runs any size.")
+
+
+def _run_cases(
+    worker: Worker, run: Run, cases: Sequence[CaseResult], timeout: float | None, progress: Progress
+) -> None:
+    board, on_cpu = worker.board, run.machine.gpu is None
+    clock = Clock(CPU_SECONDS if on_cpu else board.timeouts.test, timeout)
+    shapes_seen = set()
+    for position, case in enumerate(cases):
+        if on_cpu and case.group == "benchmark":
+            case.message = "a ranked shape needs a GPU"
+            continue
+        if on_cpu and case.index is not None and clock.left() < 0:
+            case.message = "out of time on the CPU; pick it with --case"
+            continue
+        progress(describe_case(case, position, len(cases)))
+        # The user's own case is not cut down, so under the emulator it may well take minutes.
+        limit = (
+            (timeout or board.timeouts.test)
+            if on_cpu and case.index is None
+            else clock.case_limit()
+        )
+        shape = str(
+            [value for key, value in case.spec.items() if key not in ("seed", "case", "cond")]
+        )
+        with attempt(worker, case):
+            if case.group == "test":
+                calls = 1 if shape in shapes_seen else 2
+                found = worker.call(
+                    "popkit.harness.session:test_case", limit, spec=case.spec, calls=calls
+                )
+                shapes_seen.add(shape)
+            else:
+                found = worker.call(
+                    "popkit.harness.timing:check_benchmark",
+                    limit,
+                    spec=case.spec,
+                    first_seed_offset=board.timing.first_seed_offset,
+                )
+            case.status, case.shares, case.extra_bytes = (
+                "pass",
+                found["shares"],
+                found["extra_bytes"],
+            )

@@ -1,0 +1,64 @@
+"""Profiles of `custom_kernel` alone, without the generator or the flush. Runs in the child."""
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from popkit.harness import card
+from popkit.harness.results import Launch
+from popkit.harness.session import Session, clone
+from popkit.task.spec import Spec
+
+# The kernel behind torch.cuda._sleep. It marks the start of the call, and lets the host run ahead
+# of the card as it does between the calls of a timed sample.
+_MARKER = "spin_kernel"
+_MARKER_CYCLES = 2_000_000
+
+
+def _warmed_input(session: Session, spec: Spec) -> Any:
+    data = session.generate(spec)
+    session.kernel(clone(data))
+    card.synchronize()
+    return data
+
+
+def timeline(spans: list[tuple[str, float, float]]) -> list[Launch]:
+    """The launches after the last marker, from (name, start, end) in microseconds."""
+    spans = sorted(spans, key=lambda span: span[1])
+    first = 1 + max(i for i, (name, _, _) in enumerate(spans) if _MARKER in name)
+    launches: list[Launch] = []
+    origin = busy_until = spans[first][1] if spans[first:] else 0.0
+    for name, start, end in spans[first:]:
+        gap = max(0.0, start - busy_until)
+        launches.append(Launch(name, (start - origin) * 1e-6, (end - start) * 1e-6, gap * 1e-6))
+        busy_until = max(busy_until, end)
+    return launches
+
+
+def trace(session: Session, spec: Spec) -> list[dict[str, Any]]:
+    data = _warmed_input(session, spec)
+    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
+        # The first pass pays for the profiler's own start.
+        for given in (clone(data), data):
+            card.flush_l2()
+            torch.cuda._sleep(_MARKER_CYCLES)
+            session.kernel(given)
+            card.synchronize()
+    spans = [
+        (event.name, event.time_range.start, event.time_range.end)
+        for event in profiler.events() or ()
+        if event.device_type.name == "CUDA"
+    ]
+    if not any(_MARKER in name for name, _, _ in spans):
+        raise RuntimeError("torch.profiler recorded nothing on the card; is CUPTI available?")
+    return [asdict(launch) for launch in timeline(spans)]
+
+
+def call_in_range(session: Session, spec: Spec) -> None:
+    """One call, between the marks at which Nsight Compute starts and stops."""
+    data = _warmed_input(session, spec)
+    with torch.cuda.profiler.profile():
+        session.kernel(data)
+        card.synchronize()

@@ -1,0 +1,84 @@
+"""`popkit bench` on a made-up card, so that every time is known exactly."""
+
+import itertools
+
+import pytest
+from command_helpers import causes, popkit, popkit_json, submission, toy_project, toy_submission
+
+
+@pytest.fixture
+def project(tmp_path, fake_card):
+    toy_project(tmp_path)
+    toy_submission(tmp_path / "slow.py", 4e-6)
+    return tmp_path
+
+
+def events(log):
+    """The log, with each run of equal lines as (line, count)."""
+    return [(line, len(list(run))) for line, run in itertools.groupby(log.read_text().split("\n"))]
+
+
+def test_cpu_time_is_never_a_score(tmp_path, no_gpu):
+    result = popkit("bench", submission(tmp_path / "a.py"))
+    assert result.exit_code == 2 and "needs an NVIDIA GPU" in result.stderr and not result.stdout
+
+
+def test_score_ratios_noise_and_floor(project, fake_card):
+    file = toy_submission(project / "a.py", 1)
+    result, found = popkit_json("bench", file, "--baseline", "--set", "SECONDS=1e-6,4.01e-6")
+    base, fast, same = found["runs"]
+    assert result.exit_code == 0 and fast["settings"] == {"SECONDS": "1e-6"}
+    assert [case["stats"]["mean"] for case in fast["cases"]] == pytest.approx([1e-5, 1e-3])
+    assert (base["score"], fast["score"]) == pytest.approx((4e-4, 1e-4))
+    assert fast["cases"][1]["floor"] == pytest.approx(8e-6)
+    overall = [comparison["overall"] for comparison in found["comparisons"]]
+    assert overall[0] == {"speedup": pytest.approx(4), "within_noise": False}
+    assert overall[1]["within_noise"] and same["score"] > base["score"]
+    assert all(words in result.stderr for words in ("100.0 µs", "4.00×", "(noise)", "125.0×"))
+    calls = [line for line, _ in events(fake_card) if line.startswith("call")]
+    turns = [name for name, _ in itertools.groupby(calls)]
+    assert turns.count("call slow") >= 6, "the files take turns within each case"
+
+
+def test_the_ranked_protocol(project, fake_card):
+    file = toy_submission(project / "a.py", 1e-6)
+    _, found = popkit_json("bench", file, "--ranked", "--secret", 3, "--case", 0)
+    seed = 100 + 103 * 104 // 2
+    opening = [(f"generate {seed + 42 * (k + 1)}", 1) for k in range(50)]
+    opening += [("call a", 50), ("check", 50)]
+    log = events(fake_card)
+    again = log.index(opening[0], 1)
+    warm_up, measured = log[:again], log[again:-1]
+    sample = [("sample", 1), ("call a", 50)]
+    run = found["runs"][0]
+    assert warm_up[:52] == opening and warm_up[52:] == sample * (len(warm_up[52:]) // 2)
+    assert 3 <= len(warm_up[52:]) // 2 <= 20
+    assert measured == opening + [*sample, ("check", 50)] * run["cases"][0]["stats"]["runs"]
+    assert (run["protocol"], run["secret"], run["score"]) == ("ranked", 3, None)
+    assert run["cases"][0]["spec"]["seed"] == 100
+
+
+def test_a_failed_file_has_no_score_and_spoils_no_other(project):
+    # Right in the 50 calls that open a case, and wrong once it is timed.
+    late = "2 * x + (len(x) > 10 and next(count) > 60) * 1.0"
+    wrong = toy_submission(project / "wrong.py", 4e-6, result=late)
+    wrong.write_text(wrong.read_text() + "import itertools\ncount = itertools.count()\n")
+    result, found = popkit_json("bench", project / "slow.py", wrong)
+    good, bad = found["runs"]
+    assert result.exit_code == 1 and good["score"] and bad["score"] is None
+    assert causes(bad) == [None, "wrong result"] and bad["cases"][1]["stats"] is None
+    assert found["comparisons"][0]["overall"] is None
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [(["--set", "NOPE=1"], "no constant NOPE"), (["--set", "SECONDS"], "NAME=a,b,c")],
+)
+def test_bad_settings(project, options, words):
+    result = popkit("bench", project / "slow.py", *options)
+    assert result.exit_code == 2 and words in result.stderr
+
+
+def test_files_of_two_boards_are_refused(project):
+    result = popkit("bench", project / "slow.py", submission(project / "b.py"))
+    assert result.exit_code == 2 and "one board" in result.stderr

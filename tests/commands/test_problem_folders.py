@@ -1,0 +1,137 @@
+"""Problem folders in the platform's form, with a small evaluator that keeps its contract."""
+
+import pytest
+from command_helpers import causes, popkit, popkit_json, write
+
+EVALUATOR = """
+import multiprocessing, os, sys
+
+def call(n):
+    from submission import custom_kernel
+    return custom_kernel(n)
+
+if __name__ == "__main__":
+    import helpers
+    stage, lines = sys.argv[1], open(sys.argv[2]).read().splitlines()
+    kind = "test" if stage == "test" else "benchmark"
+    log = open(int(os.environ["POPCORN_FD"]), "w", buffering=1)
+    passed = True
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        for i, line in enumerate(lines):
+            if not line.startswith("n: "):
+                print("invalid test case")
+                sys.exit(113)
+            n = int(line[3:])
+            log.write(f"{kind}.{i}.spec: {line}\\n")
+            if pool.apply(call, (n,)) != 2 * n:
+                log.write(f"{kind}.{i}.status: fail\\n{kind}.{i}.error: mismatch\\nat: 0\\n")
+                passed = False
+            elif kind == "test":
+                log.write(f"test.{i}.status: pass\\n")
+            else:
+                mean = 1000 * n + int(os.environ.get("POPCORN_SEED", 0))
+                for key, value in dict(runs=3, mean=mean, std=2, err=1).items():
+                    log.write(f"benchmark.{i}.{key}: {value}\\n")
+    log.write(f"check: {'pass' if passed else 'fail'}\\n")
+    sys.exit(0 if passed else 112)
+"""
+TASK = """
+files:
+  - {name: submission.py, source: "@SUBMISSION@"}
+  - {name: helpers.py, source: ../shared.py}
+  - {name: eval.py, source: ../eval.py}
+lang: py
+description: Double a number.
+config: {main: eval.py}
+a_later_key: 1
+tests: [{n: 1}, {n: 2}, {n: 3}, {n: 4}, {n: 5}, {n: 6}]
+benchmarks: [{n: 10}, {n: 40}]
+"""
+HEADER = "#!POPCORN leaderboard double_v2\n"
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    problems = tmp_path / "checkout" / "problems"
+    write(problems / "toys/eval.py", EVALUATOR)
+    write(problems / "toys/shared.py", "")
+    write(problems / "toys/double_py/task.yml", TASK)
+    write(problems / "toys/amd_py/task.yml", TASK)
+    write(
+        problems / "toys.yaml",
+        """
+        problems:
+          - {directory: toys/double_py, name: double_v2, gpus: [B200]}
+          - {directory: toys/amd_py, name: amd-double, gpus: [MI300]}
+        """,
+    )
+    write(tmp_path / "good.py", HEADER + "def custom_kernel(n): return 2 * n")
+    return problems.parent
+
+
+def test_boards_lists_a_checkout(checkout, monkeypatch):
+    result, found = popkit_json("boards", "--problem", checkout)
+    assert [board["name"] for board in found["boards"]] == ["amd-double", "double_v2"]
+    assert "needs an AMD card (MI300)" in result.stderr
+    monkeypatch.setenv("POPKIT_PROBLEMS", str(checkout))
+    listed = popkit("boards").stdout
+    assert "double_v2" in listed and "eigh" in listed
+    assert "Double a number." in popkit("boards", "double_v2").stdout
+
+
+def test_failures_are_named_and_the_rest_still_run(checkout, tmp_path, fake_card):
+    body = """
+import ctypes, time
+def custom_kernel(n):
+    if n == 2: ctypes.string_at(0)
+    if n == 3: raise KeyError("lost")
+    if n == 5: time.sleep(1000)
+    time.sleep(0.6)
+    return 0 if n == 4 else 2 * n
+"""
+    file = write(tmp_path / "a.py", HEADER + body)
+    result, run = popkit_json("test", file, "--problem", checkout, "--timeout", 8)
+    assert causes(run) == [None, "crash", "exception", "wrong result", "timeout", None, None]
+    assert result.exit_code == 1 and "Segmentation" in run["cases"][1]["failure"]["detail"]
+    assert run["cases"][3]["failure"]["detail"] == "at: 0"
+    assert "The board runs on B200; this card is an NVIDIA H100." in run["notes"]
+
+
+def test_the_last_case_is_the_score(checkout, tmp_path, fake_card):
+    folder = checkout / "problems/toys/double_py"
+    _, found = popkit_json("bench", tmp_path / "good.py", "--problem", folder)
+    assert len(found["runs"][0]["cases"]) == 2 and found["runs"][0]["score"] == pytest.approx(40e-6)
+
+
+def test_a_project_entry_runs_ranked_with_the_secret(checkout, tmp_path, fake_card):
+    write(tmp_path / "leaderboard.yaml", "boards: {double_v2: {problem: checkout}}")
+    _, found = popkit_json("bench", tmp_path / "good.py", "--ranked", "--secret", 500)
+    (run,) = found["runs"]
+    assert [case["index"] for case in run["cases"]] == [1]
+    assert run["score"] == pytest.approx(40.5e-6) and run["protocol"] == "evaluator ranked"
+
+
+def test_a_missing_package_is_named(checkout, tmp_path, fake_card):
+    write(checkout / "problems/toys/shared.py", "import some_library")
+    result = popkit("test", tmp_path / "good.py", "--problem", checkout)
+    assert result.exit_code == 2 and "needs a package" in result.stderr
+    assert "some_library" in result.stderr
+
+
+def test_a_submission_that_does_not_import_runs_once(checkout, tmp_path, fake_card):
+    file = write(tmp_path / "a.py", HEADER + "import some_library")
+    result, run = popkit_json("test", file, "--problem", checkout)
+    assert result.exit_code == 1 and "some_library" in run["failure"]["message"]
+
+
+def test_a_refused_spec_is_bad_input(checkout, tmp_path, fake_card):
+    result = popkit("test", tmp_path / "good.py", "--problem", checkout, "--spec", "m: 1")
+    assert result.exit_code == 2 and "invalid test case" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("board", "words"), [("double_v2", "needs an NVIDIA GPU"), ("amd-double", "AMD card")]
+)
+def test_the_wrong_card_is_named(checkout, tmp_path, no_gpu, board, words):
+    result = popkit("test", tmp_path / "good.py", "--problem", checkout, "--leaderboard", board)
+    assert result.exit_code == 2 and words in result.stderr

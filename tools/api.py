@@ -1,0 +1,184 @@
+"""The Python interface, which the commands use too. Bad input raises InputError."""
+
+import atexit
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from popkit.harness.benchmark import run_benchmarks
+from popkit.harness.history import record_run
+from popkit.harness.profiling import ncu_command, run_profile
+from popkit.harness.results import CaseResult, Run
+from popkit.harness.runs import Progress, quiet
+from popkit.harness.scoring import ranked_indices
+from popkit.harness.stage import Submission, stage
+from popkit.harness.testing import run_tests
+from popkit.harness.variants import make_variants
+from popkit.task.board import Board
+from popkit.task.cases import Case, select_cases
+from popkit.task.errors import InputError
+from popkit.task.folders import TASK_FILE
+from popkit.task.project import find_board
+from popkit.task.spec import Spec
+from popkit.tools.header import intended_header
+
+__all__ = ["CaseResult", "InputError", "Run", "bench", "board_for", "load", "profile", "test"]
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def board_for(
+    file: PathLike, leaderboard: str | None = None, problem: PathLike | None = None
+) -> Board:
+    """The board named by `leaderboard`, or else by the file's header."""
+    path, folder = Path(file), Path(problem) if problem else None
+    text = Submission.read(path).source.decode(errors="replace")
+    name = leaderboard.lower() if leaderboard else intended_header(text).leaderboard
+    if name is None and not (folder and (folder / TASK_FILE).is_file()):
+        raise InputError(
+            f"{path} names no board: start it with '#!POPCORN leaderboard NAME', in UTF-8, "
+            "or give --leaderboard"
+        )
+    return find_board(name, path.parent, folder)
+
+
+def test(
+    file: PathLike,
+    *,
+    leaderboard: str | None = None,
+    problem: PathLike | None = None,
+    cases: Sequence[str | int] = (),
+    specs: Sequence[str | Spec] = (),
+    tests_only: bool = False,
+    sanitize: bool = False,
+    timeout: float | None = None,
+    progress: Progress = quiet,
+) -> Run:
+    """Check a submission on the board's tests and, if no case is picked, its ranked shapes."""
+    board = board_for(file, leaderboard, problem)
+    tests = select_cases(board.tests, cases, specs)
+    ranked = [] if cases or specs or tests_only else _ranked_cases(board)
+    submission = Submission.read(Path(file))
+    run = run_tests(
+        board, submission, tests, ranked, sanitize=sanitize, timeout=timeout, progress=progress
+    )
+    return _recorded(run)
+
+
+test.__test__ = False  # type: ignore[attr-defined]  # pytest is not to collect it
+
+
+def bench(
+    *files: PathLike,
+    leaderboard: str | None = None,
+    problem: PathLike | None = None,
+    cases: Sequence[str | int] = (),
+    specs: Sequence[str | Spec] = (),
+    baseline: bool = False,
+    ranked: bool = False,
+    secret: int | None = None,
+    settings: Mapping[str, Iterable[object]] | None = None,
+    timeout: float | None = None,
+    progress: Progress = quiet,
+) -> list[Run]:
+    """Time submissions: one run for the baseline, if asked for, then one for each variant."""
+    board = common_board(files, leaderboard, problem)
+    choices = {name: [str(value) for value in values] for name, values in (settings or {}).items()}
+    submissions = [v for f in files for v in make_variants(Submission.read(Path(f)), choices)]
+    if baseline:
+        if board.baseline is None:
+            raise InputError(f"the board '{board.name}' has no baseline")
+        submissions.insert(0, Submission.read(board.baseline))
+    chosen = select_cases(board.benchmarks, cases, specs)
+    if ranked and not cases and not specs:
+        chosen = _ranked_cases(board)
+    runs = run_benchmarks(
+        board, submissions, chosen, ranked=ranked, secret=secret, timeout=timeout, progress=progress
+    )
+    return [_recorded(run) for run in runs]
+
+
+def common_board(
+    files: Sequence[PathLike], leaderboard: str | None, problem: PathLike | None
+) -> Board:
+    boards = {b.name: b for b in (board_for(file, leaderboard, problem) for file in files[::-1])}
+    if len(boards) != 1:
+        raise InputError(f"give files of one board; these are for: {', '.join(boards) or 'none'}")
+    return boards.popitem()[1]
+
+
+def profile(
+    file: PathLike,
+    *,
+    leaderboard: str | None = None,
+    problem: PathLike | None = None,
+    cases: Sequence[str | int] = (),
+    specs: Sequence[str | Spec] = (),
+    ncu_report: PathLike | None = None,
+    ncu_launches: int = 10,
+    timeout: float | None = None,
+    progress: Progress = quiet,
+) -> Run:
+    """List the launches of one call of each case, or write a Nsight Compute report of them."""
+    board = board_for(file, leaderboard, problem)
+    chosen = select_cases(board.benchmarks, cases, specs)
+    if ncu_report and len(chosen) > 1:
+        raise InputError("--ncu profiles one case: pick it with --case or --spec")
+    ncu = ncu_command(Path(ncu_report), ncu_launches) if ncu_report else []
+    submission = Submission.read(Path(file))
+    return _recorded(
+        run_profile(board, submission, chosen, ncu=ncu, timeout=timeout, progress=progress)
+    )
+
+
+def load(
+    file: PathLike, *, leaderboard: str | None = None, problem: PathLike | None = None
+) -> Callable[[Any], Any]:
+    """Import a submission into this process, beside its board's `task`, and give its kernel."""
+    import torch
+
+    from popkit.harness.emulator import activate
+
+    board, path = board_for(file, leaderboard, problem), Path(file)
+    folder = Path(tempfile.mkdtemp(prefix="popkit-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    stage(board, Submission.read(path), folder)
+    if not torch.cuda.is_available():
+        activate()
+    name = folder.name.replace("-", "_")
+    spec = importlib.util.spec_from_file_location(name, path.absolute())
+    if spec is None or spec.loader is None:
+        raise InputError(f"{path} is not a Python file")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Each board has its own `task`, so the staged modules are visible during this import alone.
+    staged = [source.stem for source in folder.glob("*.py")]
+    hidden = {stem: sys.modules.pop(stem) for stem in staged if stem in sys.modules}
+    sys.path.insert(0, str(folder))
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        sys.path.remove(str(folder))
+        for stem in staged:
+            sys.modules.pop(stem, None)
+        sys.modules.update(hidden)
+    kernel: Callable[[Any], Any] | None = getattr(module, "custom_kernel", None)
+    if kernel is None:
+        raise InputError(f"{path} defines no custom_kernel")
+    return kernel
+
+
+def _ranked_cases(board: Board) -> list[Case]:
+    return [Case(board.benchmarks[index], index) for index in ranked_indices(board)]
+
+
+def _recorded(run: Run) -> Run:
+    try:
+        record_run(run)
+    except OSError as error:
+        run.notes.append(f"This run is not in the history: {error}")
+    return run
