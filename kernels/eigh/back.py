@@ -12,27 +12,31 @@ _WIDE_BLOCK = 256
 _FACTOR_BYTES_PER_ROW = 192
 
 
-def back_transform(rows: torch.Tensor, reflectors: torch.Tensor, tau: torch.Tensor) -> None:
-    """Replace each row z by H_0 H_1 ... z. Reflectors in float32 are overwritten."""
+def back_transform(rows: torch.Tensor, reflectors: torch.Tensor, n: int) -> None:
+    """Replace each row z by H_0 H_1 ... z, where H_j reflects along row j of `reflectors`.
+
+    Only the columns j + 1 to n - 1 of that row need be defined, and all may be overwritten.
+    """
     batch, m, _ = rows.shape
     if m > _WIDEST_STRIP:
-        _apply_wide_blocks(rows, reflectors, tau)
+        _apply_wide_blocks(rows, reflectors, n)
         return
     factors = rows.new_empty(batch * (m + 32) * _FACTOR_BYTES_PER_ROW, dtype=torch.uint8)
-    _BACK.apply_panels(rows, reflectors, tau, factors, batch, m, rows.dtype is torch.float32)
+    _BACK.apply_panels(rows, reflectors, factors, batch, n, m, rows.dtype is torch.float32)
 
 
-def _apply_wide_blocks(rows: torch.Tensor, reflectors: torch.Tensor, tau: torch.Tensor) -> None:
+def _apply_wide_blocks(rows: torch.Tensor, reflectors: torch.Tensor, n: int) -> None:
     """X <- X - (X V')(T' V) for each block V of reflectors, from the last to the first."""
     batch, m, _ = rows.shape
+    reflectors.triu_(1)[:, :, n:] = 0
     starts = range(0, m, _WIDE_BLOCK)
     blocks = [reflectors[:, start : start + _WIDE_BLOCK, start:] for start in starts]
-    grams = tau.new_empty(len(blocks), batch, _WIDE_BLOCK, _WIDE_BLOCK)
+    grams = rows.new_empty(len(blocks), batch, _WIDE_BLOCK, _WIDE_BLOCK, dtype=torch.float32)
     for gram, v in zip(grams, blocks, strict=True):
         size = v.shape[1]
         torch.bmm(v, v.mT, out_dtype=torch.float32, out=gram[:, :size, :size])
     factors = torch.empty_like(grams, dtype=torch.float16)
-    _BACK.factor_wide_blocks(grams, tau, factors, batch, m)
+    _BACK.factor_wide_blocks(grams, factors, batch, m)
     for index, v in reversed(list(enumerate(blocks))):
         _, size, length = v.shape
         tail = rows[:, :, m - length :]

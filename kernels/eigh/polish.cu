@@ -35,6 +35,7 @@ struct Batch {
   bool* refined;
   float* quotients;
   int count, n, m;
+  float gain;  // The mixer holds M times this.
 
   __device__ float largest_value(int64_t matrix) const {
     return fmaxf(-values[matrix * n], values[matrix * n + n - 1]);
@@ -61,7 +62,7 @@ __device__ void split_matrix(const float* a, float scale, float shift, __half* p
     }
 }
 
-// One block a matrix. Also adds 3/2 to the diagonal of the mixer, which arrives as -X X' / 2.
+// One block a matrix. Also adds the 3/2 that the mixer's diagonal lacks.
 __global__ void __launch_bounds__(kThreads) screen_kernel(Batch batch, float limit) {
   enum { kSum = kSampledColumns, kSquares, kSums };
   __shared__ float parts[kThreads / 32][kSums];
@@ -81,7 +82,7 @@ __global__ void __launch_bounds__(kThreads) screen_kernel(Batch batch, float lim
     const float value = batch.values[matrix * n + i];
     sums[kSum] += value, sums[kSquares] += value * value;
     __half& diagonal = batch.mixer[(matrix * m + i) * m + i];
-    diagonal = __float2half_rn(1.5f + __half2float(diagonal));
+    diagonal = __float2half_rn(1.5f * batch.gain + __half2float(diagonal));
   }
 #pragma unroll
   for (int s = 0; s < kSums; ++s) {
@@ -199,7 +200,8 @@ __global__ void __launch_bounds__(kThreads, 2) rotation_kernel(Batch batch) {
       const float value = batch.value(matrix, row), gap = batch.value(matrix, column) - value;
       const float coupling = product * (largest / kResidualScale);
       if (row == column && row < batch.n) batch.quotients[matrix * batch.n + row] = value + coupling;
-      return entry - __fdividef(gap, gap * gap + damping * damping) * (coupling + gap * entry);
+      const float weight = __fdividef(gap, gap * gap + damping * damping);
+      return entry - weight * (batch.gain * coupling + gap * entry);
     };
     product_tile(batch.residuals + matrix * m * m, batch.rows + matrix * m * m, 1, m, top, left,
                  [&](int row, int column, float first, float second) {
@@ -213,14 +215,14 @@ __global__ void __launch_bounds__(kThreads, 2) rotation_kernel(Batch batch) {
 
 }  // namespace
 
-// Turns `mixer` from -X X' / 2 into M. rows, mixer, residuals: (batch, m, m). planes: twice that.
-// `planes` and `residuals` are scratch. Sets refined (batch), and where true quotients (batch, n).
+// Turns `mixer` from -gain X X' / 2 into gain M. Sets refined (batch) and, where it is true,
+// quotients (batch, n). rows, mixer: (batch, m, m). Scratch: residuals as much, planes twice that.
 extern "C" int complete_mixer(const float* a, const float* scale, const float* shift,
                               const float* values, const __half* rows, __half* mixer, __half* planes,
                               __half* residuals, bool* refined, float* quotients, int count, int n,
-                              int m, float limit) {
+                              int m, float gain, float limit) {
   const Batch batch{a, scale, shift, values, rows, mixer, planes, residuals, refined, quotients,
-                    count, n, m};
+                    count, n, m, gain};
   if (int status = launch(screen_kernel, {count, kThreads}, batch, limit)) return status;
   const LaunchConfig tiles{2 * sm_count(), kThreads,
                            kStages * 2 * kBlock * (kDepth + kRowPad) * sizeof(__half)};

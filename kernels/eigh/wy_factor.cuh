@@ -3,42 +3,53 @@
 // With reflectors in the rows of V, H_0 H_1 ... = I - V' T V, where the inverse of T is the strict
 // upper triangle of G = V V' with 1 / tau on its diagonal. Column c of T comes from the unit vector
 // x = e_c by back substitution: for j descending, x_j *= tau_j, then x_i -= G_ji x_j for all i < j.
-// A reflector with tau = 0 gives a zero row and column. G and the substitution are in fp32.
+// G and the substitution are in fp32. tau_j = 2 / G_jj is taken from the reflector as it is stored,
+// so rounding leaves it orthogonal; one that is zero gives a zero row and column.
 #pragma once
 #include "../common/launch.cuh"
 #include "../common/warp.cuh"
 #include "wy_tiles.cuh"
 
-// Loads 8 entries of a reflector as four words a plane. Entries in fp32 are split, and the two
-// planes written back in their place, for the kernel that applies them.
-__device__ __forceinline__ void take_entries(__half* entries, Operand<1>& words) {
+__device__ __forceinline__ float tau_for(float squared_norm) {
+  return squared_norm > 0 ? __fdividef(2.0f, squared_norm) : 0.0f;
+}
+
+// Eight entries of a reflector, as four words a plane.
+__device__ __forceinline__ void take_entries(const __half* entries, Operand<1>& words) {
   const uint4 bits = *reinterpret_cast<const uint4*>(entries);
   words = {{{bits.x, bits.y, bits.z, bits.w}}};
 }
 
-__device__ __forceinline__ void take_entries(float* entries, Operand<2>& words) {
-  const float4 low = reinterpret_cast<float4*>(entries)[0];
-  const float4 high = reinterpret_cast<float4*>(entries)[1];
+__device__ __forceinline__ void take_entries(const float* entries, Operand<2>& words) {
+  const float4 low = reinterpret_cast<const float4*>(entries)[0];
+  const float4 high = reinterpret_cast<const float4*>(entries)[1];
   set_pair(words, 0, low.x, low.y), set_pair(words, 1, low.z, low.w);
   set_pair(words, 2, high.x, high.y), set_pair(words, 3, high.z, high.w);
 }
 
-__device__ __forceinline__ void put_planes(float* entries, const Operand<2>& words) {
+// Clears the entries outside [begin, end), and stores the planes in place of the entries.
+template <int kPlanes>
+__device__ __forceinline__ void put_entries(void* entries, Operand<kPlanes>& words, int begin,
+                                            int end) {
+  const auto inside = [&](int i) { return begin <= i && i < end ? 0xffffu : 0u; };
 #pragma unroll
-  for (int p = 0; p < 2; ++p) {
-    const uint32_t(&w)[4] = words.plane[p];
-    reinterpret_cast<float4*>(entries)[p] = make_float4(
-        __uint_as_float(w[0]), __uint_as_float(w[1]), __uint_as_float(w[2]), __uint_as_float(w[3]));
+  for (int p = 0; p < kPlanes; ++p) {
+    uint32_t(&w)[4] = words.plane[p];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) w[i] &= inside(2 * i) | inside(2 * i + 1) << 16;
+    static_cast<uint4*>(entries)[p] = make_uint4(w[0], w[1], w[2], w[3]);
   }
 }
 
 // One block a panel; panels are counted from the last reflector, so only the final one can be
 // short. The warps share the columns of V, 32 at a time, straight from global memory: a sum does
 // not care in which order the mma meets them. Then a thread owns a column of T.
-template <class Scalar, int kPanel, int kWarps, int kPlanes = sizeof(Scalar) / 2>
+//
+// Row j of V arrives defined only in the columns j+1 to n-1. This kernel leaves it as the next one
+// wants it: zero elsewhere in every chunk that the panel touches, and fp32 split in two planes.
+template <class Scalar, int kPanel, int kChunk, int kWarps, int kPlanes = sizeof(Scalar) / 2>
 __global__ void __launch_bounds__(32 * kWarps)
-    panel_factor_kernel(Scalar* reflectors, const float* taus,
-                        PanelFactor<kPanel, kPlanes>* factors, int m) {
+    panel_factor_kernel(Scalar* reflectors, PanelFactor<kPanel, kPlanes>* factors, int n, int m) {
   constexpr int kTiles = kPanel / 16;
   __shared__ __align__(16) float gram[kPanel][kPanel + 4];
   __shared__ float tau[kPanel];
@@ -47,20 +58,22 @@ __global__ void __launch_bounds__(32 * kWarps)
   const int panel = gridDim.y - 1 - blockIdx.y;  // The long ones start first.
   const int first = m - kPanel * (panel + 1), c = threadIdx.x;
   reflectors += matrix * m * m;
-  if (c < kPanel) tau[c] = first + c >= 0 ? taus[matrix * m + first + c] : 0.0f;
 
   Accumulator sums[kTiles][kTiles] = {};
 #pragma unroll 2
-  for (int column = max(first, 0) + 32 * warp; column < m; column += 32 * kWarps) {
+  for (int column = max(m - round_up(m - first, kChunk), 0) + 32 * warp; column < m;
+       column += 32 * kWarps) {
     Scalar* entries = reflectors + (first + g) * m + column + 8 * t;
     Operand<kPlanes> rows[2 * kTiles] = {};
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; ++i)
       if (first + 8 * i >= 0) take_entries(entries + 8 * i * m, rows[i]);
-    if constexpr (kPlanes == 2)
+    if (kPlanes == 2 || column < first + kPanel || column + 32 > n)
 #pragma unroll
       for (int i = 0; i < 2 * kTiles; ++i)
-        if (first + 8 * i >= 0) put_planes(entries + 8 * i * m, rows[i]);
+        if (first + 8 * i >= 0)
+          put_entries(entries + 8 * i * m, rows[i], first + g + 8 * i + 1 - (column + 8 * t),
+                      n - (column + 8 * t));
 #pragma unroll
     for (int k = 0; k < 4; k += 2)
 #pragma unroll
@@ -95,6 +108,8 @@ __global__ void __launch_bounds__(32 * kWarps)
           }
     __syncthreads();
   }
+  if (c < kPanel) tau[c] = tau_for(gram[c][c]);
+  __syncthreads();
   if (c >= kPanel) return;
 
   PanelFactor<kPanel, kPlanes>& factor = factors[matrix * gridDim.y + panel];
@@ -117,13 +132,13 @@ __global__ void __launch_bounds__(32 * kWarps)
 constexpr int kWideBlock = 256, kWideColumns = 4, kWideWarps = 8;
 
 __global__ void __launch_bounds__(32 * kWideWarps)
-    wide_factor_kernel(const float* grams, const float* taus, __half* factors, int m) {
+    wide_factor_kernel(const float* grams, __half* factors, int m) {
   constexpr int kGroups = kWideBlock / 32;
   const int lane = threadIdx.x % 32, first = blockIdx.y * kWideBlock;
   const int column = (blockIdx.z * kWideWarps + threadIdx.x / 32) * kWideColumns;
   if (first + column >= m) return;
   const int64_t offset = (int64_t(blockIdx.y) * gridDim.x + blockIdx.x) * kWideBlock * kWideBlock;
-  grams += offset + lane, factors += offset + lane, taus += int64_t(blockIdx.x) * m + first;
+  grams += offset + lane, factors += offset + lane;
 
   float x[kWideColumns][kGroups];
 #pragma unroll
@@ -132,11 +147,13 @@ __global__ void __launch_bounds__(32 * kWideWarps)
     for (int i = 0; i < kGroups; ++i) x[c][i] = 32 * i + lane == column + c;
 #pragma unroll
   for (int group = kGroups - 1; group >= 0; --group) {
+    float own_tau = 0;
     if (32 * group <= column) {
+      own_tau = tau_for(grams[(32 * group + lane) * kWideBlock + 32 * group]);
       // x_j is scaled by tau_j only when it is stored; until then tau_j goes with row j of G.
 #pragma unroll 8
       for (int j = 31; j >= 0; --j) {
-        const float tau = taus[32 * group + j];
+        const float tau = __shfl_sync(kFullWarp, own_tau, j);
         float row[kGroups];
 #pragma unroll
         for (int i = 0; i <= group; ++i)
@@ -149,9 +166,8 @@ __global__ void __launch_bounds__(32 * kWideWarps)
         }
       }
     }
-    const float tau = 32 * group <= column ? taus[32 * group + lane] : 0.0f;
 #pragma unroll
     for (int c = 0; c < kWideColumns; ++c)
-      factors[(column + c) * kWideBlock + 32 * group] = __float2half_rn(tau * x[c][group]);
+      factors[(column + c) * kWideBlock + 32 * group] = __float2half_rn(own_tau * x[c][group]);
   }
 }

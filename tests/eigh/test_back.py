@@ -12,20 +12,19 @@ def draw(*shape, seed):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
-def reflectors_and_tau(batch, n, m, dtype):
+def draw_reflectors(batch, n, m, dtype):
     """Reflectors that lean on their first entry, as a reduction's do; every seventh is skipped."""
     v = torch.zeros(batch, m, m)
     v[:, :n, :n] = torch.nn.functional.normalize(draw(batch, n, n, seed=n).triu(1), dim=2)
     v.diagonal(1, 1, 2)[:, : n - 1] += v.diagonal(1, 1, 2)[:, : n - 1].sign()
     v[:, 5::7] = 0
-    v = (0.7 * v).to(dtype)
-    squares = v.double().square().sum(2)
-    return v, torch.where(squares > 0, 2 / squares, 0).float()
+    return (0.7 * v).to(dtype)
 
 
-def reflected(rows, v, tau):
+def reflected(rows, v):
     v = v.double()
-    inverse_factor = (v @ v.mT).triu(1) + torch.diag_embed(1 / tau.double().where(tau > 0, 1))
+    squares = v.square().sum(2)
+    inverse_factor = (v @ v.mT).triu(1) + torch.diag_embed(squares.where(squares > 0, 1) / 2)
     weights = torch.linalg.solve_triangular(inverse_factor, v @ rows.double().mT, upper=True)
     return rows.double() - weights.mT @ v
 
@@ -49,9 +48,11 @@ def reflected(rows, v, tau):
 )
 def test_back_transform_applies_every_reflector(device, batch, n, dtype):
     m = -(-n // 32) * 32
-    v, tau = (x.to(device) for x in reflectors_and_tau(batch, n, m, dtype))
+    v = draw_reflectors(batch, n, m, dtype).to(device)
     rows = torch.nn.functional.normalize(draw(batch, m, m, seed=1), dim=2).to(device, dtype)
-    expected = reflected(rows, v, tau)
-    back_transform(rows, v, tau)
+    expected = reflected(rows, v)
+    v += torch.full_like(v, torch.nan).tril()
+    v[:, :, n:] = torch.nan
+    back_transform(rows, v, n)
     error = (rows - expected).norm(dim=2).max()
     assert error < (5e-6 if dtype is torch.float32 else 1.5e-3)

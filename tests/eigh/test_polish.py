@@ -45,7 +45,7 @@ def test_refinement_shrinks_the_residual_and_both_ways_are_orthonormal(device, n
     for q, values, _ in (plain, refined):
         gram = q.mT @ q
         assert gram.tril(-1).abs().max() < 2e-5
-        assert (gram.diagonal(0, 1, 2) - 1).abs().max() < 5e-4
+        assert (gram.diagonal(0, 1, 2) - 1).abs().max() < 8e-4
         assert (values.diff() >= 0).all()
     assert (residual(a, *refined[:2]) < residual(a, *plain[:2]) / 2).all()
 

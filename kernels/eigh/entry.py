@@ -1,0 +1,56 @@
+"""Batched symmetric eigendecomposition.
+
+Small matrices are solved in one launch. Larger ones are scaled, reduced to tridiagonal form by
+Householder reflectors, solved by divide and conquer, and transformed back. Beyond
+PRECISE_MAX_ORDER the stages hold matrices in fp16, and a last step restores orthogonality and,
+for the matrices that need it, refines the result.
+"""
+
+import torch
+
+from ..common.checks import require_matrices
+from ..common.loader import finish_builds
+from .back import back_transform
+from .divide import solve_tridiagonal
+from .polish import polish
+from .reduce import tridiagonalize
+from .small import SMALL_MAX_ORDER, solve_small
+from .survey import settle, survey
+
+# The gates grow with n faster than rounding errors do, so fp16 is enough only for large matrices.
+PRECISE_MAX_ORDER = 320
+MAX_ORDER = 4096
+
+finish_builds()
+
+
+def solve_large(a: torch.Tensor, precise: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    """The pipeline for a contiguous, non-empty batch."""
+    n = a.shape[1]
+    frame = survey(a, may_shift=False)
+    d, e, _, reflectors = tridiagonalize(a, frame.scale, precise)
+    values, rows = solve_tridiagonal(d, e, n, precise)
+    back_transform(rows, reflectors, n)
+    refinement = None
+    if not precise:
+        rows, refinement = polish(a, frame, values, rows, reflectors)
+    settle(a, frame, values, rows, refinement)
+    return rows[:, :n, :n].mT, values
+
+
+def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return (Q, L): eigenvectors in the columns of Q, and eigenvalues ascending in L.
+
+    Only the lower triangle of each matrix is read. NaN or Inf there gives NaN for that matrix.
+    """
+    require_matrices(data)
+    batch, n, _ = data.shape
+    if not (batch and n):
+        return data.new_empty(batch, n, n), data.new_empty(batch, n)
+    if n <= SMALL_MAX_ORDER:
+        return solve_small(data.contiguous())
+    if n <= MAX_ORDER:
+        return solve_large(data.contiguous(), n <= PRECISE_MAX_ORDER)
+    finite = data.tril().isfinite().flatten(1).all(1)[:, None, None]
+    values, vectors = torch.linalg.eigh(data.where(finite, 0))
+    return vectors.where(finite, torch.nan), values.where(finite[:, 0], torch.nan)

@@ -1,0 +1,89 @@
+"""The whole eigh entry stays within half of each gate, on every family and on harder matrices."""
+
+import pytest
+import torch
+from eigh_matrices import hard_matrices, on_gpu, two_tight_bands
+
+from popkit.kernels.eigh.entry import custom_kernel
+from popkit.reference import eigh
+
+# Either side of each size at which some stage changes its kernel.
+BOUNDARIES = [1, 2, 32, 33, 64, 65, 128, 129, 192, 193, 256, 257, 320, 321, 384, 385, 512, 513]
+BOARD = [(20, 32), (40, 176), (40, 352), (640, 512), (60, 1024), (8, 2048)]
+
+
+def assert_within(share, matrices, batch=None):
+    """Solve the named matrices, in batches of exactly `batch` if that is given."""
+    names = list(matrices)
+    batch = batch or len(names)
+    beyond = {}
+    for start in range(0, len(names), batch):
+        part = names[start : start + batch]
+        a = torch.stack([matrices[part[i % len(part)]] for i in range(batch)])
+        q, values = custom_kernel(a)
+        assert (values.diff() >= 0).all()
+        verdict = eigh.check(a, (q, values))
+        if verdict.passed and max(verdict.shares.values()) <= share:
+            continue
+        for i in range(batch):
+            verdict = eigh.check(a[i : i + 1], (q[i : i + 1], values[i : i + 1]))
+            if not verdict.passed or max(verdict.shares.values()) > share:
+                beyond[part[i % len(part)]] = verdict.message or verdict.shares
+    assert not beyond
+
+
+def families(n, conds, device):
+    return {
+        (case, cond): eigh.generate_input(1, n, cond, n + cond, case, device=device)[0]
+        for case in eigh.FAMILIES
+        for cond in (conds[:1] if case.startswith("lapack") else conds)
+    }
+
+
+def hard(n, device):
+    return {name: matrix.to(device) for name, matrix in hard_matrices(n).items()}
+
+
+@pytest.mark.parametrize("n", [3, 65])
+def test_every_family(n, device):
+    assert_within(0.5, families(n, [0, 8], device))
+
+
+@pytest.mark.parametrize("n", [20, 97, *on_gpu(*BOUNDARIES[4:], 352, 1024, 1025)])
+def test_hard_matrices(n, device):
+    assert_within(0.5, hard(n, device))
+
+
+def test_the_smallest_size_in_fp16(device):
+    matrices = hard(321, device)
+    names = ["shuffled path", "glued wilkinson", "identity + 0.02 noise", "rank one"]
+    matrices = {name: matrices[name] for name in names}
+    for case in ("dense", "band", "clustered", "lapack_dense_even_low_magnitude"):
+        matrices[case] = eigh.generate_input(1, 321, 2, 1, case, device=device)[0]
+    assert_within(0.5, matrices)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [*BOUNDARIES, 1025])
+def test_every_family_at_the_boundaries(n, device):
+    assert_within(0.5, families(n, [0, 1, 2, 4, 8], device))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("batch", "n"), BOARD)
+def test_every_family_at_the_board_shapes(batch, n, device):
+    assert_within(0.5, families(n, range(9) if n < 1024 else [0, 2, 8], device), batch)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [2049, 4096, 4097])
+def test_the_largest_sizes(n, device):
+    cases = ["dense", "band", "diagonal"]
+    assert_within(0.5, {c: eigh.generate_input(1, n, 1, n, c, device=device)[0] for c in cases})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [321, 352, 512, 1024])
+def test_the_worst_matrices_known_pass(n, device):
+    widths = [1e-4, 1e-3, 2e-3, 4e-3, 8e-3, 0.02, 0.05, 0.1]
+    assert_within(1.0, {width: two_tight_bands(n, width).to(device) for width in widths})
