@@ -36,9 +36,11 @@ def make_variants(submission: Submission, choices: Mapping[str, Sequence[str]]) 
 
 def _cuda_values(source: bytes, name: str) -> list[tuple[int, int]]:
     word = re.escape(name)
+    # A comma ends the value, except inside parentheses, which may nest once.
+    value = r"(?:[^;,()\n]|\((?:[^;()\n]|\([^;()\n]*\))*\))"
     patterns = (
         rf"#[ \t]*define[ \t]+{word}[ \t]+(\S.*?)[ \t\r]*(?://.*)?$",
-        rf"\bconst(?:expr)?\b[^;(){{}}\n]*?\b{word}\s*=\s*((?:[^;,()\n]|\([^;\n]*\))+?)\s*[;,]",
+        rf"\bconst(?:expr)?\b[^;(){{}}\n]*?\b{word}\s*=(?!=)\s*({value}+?)\s*[;,]",
     )
     return [m.span(1) for p in patterns for m in re.finditer(p.encode(), source, re.MULTILINE)]
 

@@ -1,5 +1,6 @@
 """YAML files read so that every complaint names the key and its line."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +33,11 @@ class Field:
         if not isinstance(self.node, yaml.MappingNode):
             raise self.error("expected 'key: value' pairs")
         fields: dict[str, Field] = {}
+        merged: dict[str, Field] = {}
         for key_node, value_node in self.node.value:
+            if key_node.tag == "tag:yaml.org,2002:merge":
+                merged |= Field(self.file, self.key, value_node).mapping(known)
+                continue
             name = Field(self.file, self.key, key_node).text()
             key = f"{self.key}.{name}".lstrip(".")
             if name in fields:
@@ -40,6 +45,7 @@ class Field:
             if known is not None and name not in known:
                 raise Field(self.file, key, key_node).error(f"unknown key; {suggest(name, known)}")
             fields[name] = Field(self.file, key, value_node)
+        fields = merged | fields
         for name in required:
             if name not in fields:
                 raise self.error(f"'{name}' is missing")
@@ -93,6 +99,9 @@ class Field:
             raise self.error(str(error)) from None
 
     def _value(self) -> Any:
+        # YAML would silently read 010 as 8, and 1:30 as 90.
+        if self.node.tag.endswith(":int") and re.match(r"[+-]?0\d|.*:", self.node.value):
+            raise self.error("write a number without a leading zero or a colon")
         try:
             return yaml.constructor.SafeConstructor().construct_object(self.node, deep=True)
         except (yaml.YAMLError, ValueError) as error:

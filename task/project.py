@@ -96,6 +96,8 @@ def _read_project(file: Path, inherited: dict[str, Board]) -> Project:
 
 
 def _read_board(name: str, entry: Field, inherited: Board | None) -> Board:
+    if name.lower().split() != [name]:
+        raise entry.error("a board's name is one lower-case word")
     fields = entry.mapping([*_READERS, "problem"])
     board = inherited or Board(name, entry.file)
     if problem := fields.pop("problem", None):

@@ -53,6 +53,9 @@ leaderboard_option = click.option(
     shell_complete=complete_board,
     help="The board, instead of the one in the #!POPCORN header.",
 )
+gpu_option = click.option(
+    "--gpu", metavar="NAME", help="The platform's GPU, instead of the one in the header."
+)
 problem_option = click.option(
     "--problem",
     metavar="DIR",

@@ -36,9 +36,9 @@ def submission(path, body=HONEST_CHOLESKY, board="cholesky"):
     return write(path, header + textwrap.dedent(body))
 
 
-def sizes(*values):
+def sizes(*values, cond=1):
     """Options for one small case of each size."""
-    return [word for n in values for word in ("--spec", f"batch: 2; n: {n}; cond: 1; seed: 5")]
+    return [word for n in values for word in ("--spec", f"batch: 2; n: {n}; cond: {cond}; seed: 5")]
 
 
 def causes(run):

@@ -69,7 +69,7 @@ def test_every_eigh_gate_rejects(tmp_path):
             return q, w
         """
     file = submission(tmp_path / "a.py", body, "eigh")
-    result, run = popkit_json("test", file, *sizes(3, 4, 5, 6, 7, 8, 256, 9))
+    result, run = popkit_json("test", file, *sizes(3, 4, 5, 6, 7, 8, 256, 9, cond=0))
     expected = ["container", "Q", "L", "order", "eigen", "orthogonality", "reconstruction", None]
     assert gates(run) == expected
     assert result.exit_code == 1 and not run["passed"]

@@ -1,0 +1,74 @@
+"""The command group, completion, and the Python interface."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from command_helpers import popkit, submission
+
+import popkit as api
+from popkit.harness.history import read_history
+from popkit.tools.cli import COMMANDS
+
+
+def python(code, **env):
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def modules_after(*command_lines):
+    code = "import sys; from popkit.tools.cli import main\n"
+    code += "".join(f"main({line!r}, standalone_mode=False)\n" for line in command_lines)
+    return set(python(code + "print(*sys.modules)").splitlines()[-1].split())
+
+
+def test_help_imports_only_click():
+    assert not {"torch", "rich", "yaml", "popkit.harness"} & modules_after(["--help"])
+
+
+def test_no_command_imports_torch_to_start():
+    assert "torch" not in modules_after(*([name, "--help"] for name in COMMANDS))
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [("be", "bench"), ("test --sa", "--sanitize"), ("test --leaderboard ch", "cholesky")],
+)
+def test_completion(line, offered):
+    output = python(
+        "from popkit.tools.cli import main; main(prog_name='popkit')",
+        _POPKIT_COMPLETE="bash_complete",
+        COMP_WORDS=f"popkit {line}",
+        COMP_CWORD=str(len(line.split())),
+    )
+    assert output == f"plain,{offered}\n"
+
+
+def test_an_unknown_command_is_bad_usage():
+    assert popkit("tset").exit_code == 2
+
+
+def test_load_gives_each_file_its_own_task(tmp_path):
+    body = "import task\ndef custom_kernel(a): return task.output_t"
+    kernels = [api.load(submission(tmp_path / f"{b}.py", body, b)) for b in ("eigh", "cholesky")]
+    assert [kernel(None) for kernel in kernels] == [tuple[torch.Tensor, torch.Tensor], torch.Tensor]
+    assert "task" not in sys.modules
+
+
+def test_the_api_tests_and_records(tmp_path):
+    # A process that the submission spawns must find `task` too.
+    body = """
+        import multiprocessing
+        from reference import ref_kernel as custom_kernel
+        child = multiprocessing.get_context("spawn").Process(target=exec, args=["import task"])
+        child.start(); child.join(); assert child.exitcode == 0
+        """
+    run = api.test(submission(tmp_path / "a.py", body), cases=[0])
+    assert run.passed and [record.run for record in read_history()[0]] == [run]
+    with pytest.raises(api.InputError):
+        api.test(tmp_path / "missing.py")
