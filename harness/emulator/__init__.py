@@ -7,6 +7,7 @@ import re
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 from popkit.harness.emulator.inline import emulate_load_inline
 from popkit.harness.emulator.toolchain import (
@@ -23,6 +24,7 @@ __all__ = [
     "activate",
     "not_emulable_cause",
     "sanitizer_environment",
+    "steps",
     "synchronize",
 ]
 
@@ -56,15 +58,25 @@ def not_emulable_cause(error: BaseException | str) -> str | None:
     return None
 
 
+def _ask_runtime(name: str, result: Any) -> Any:
+    """Call a function of the runtime. Gives None if no kernel has been loaded."""
+    try:
+        function = ctypes.CDLL(RUNTIME_NAME, os.RTLD_NOLOAD)[name]
+    except OSError:
+        return None
+    function.restype = result
+    return function()
+
+
 def synchronize() -> None:
     """Raise if a kernel has faulted and its caller ignored the status, as torch does on a card."""
-    try:
-        take_fault = ctypes.CDLL(RUNTIME_NAME, os.RTLD_NOLOAD).emu_unreported_fault
-    except OSError:
-        return  # No kernel has been loaded.
-    take_fault.restype = ctypes.c_char_p
-    if fault := take_fault():
+    if fault := _ask_runtime("emu_unreported_fault", ctypes.c_char_p):
         raise RuntimeError(f"CUDA error: {fault.decode(errors='replace')}")
+
+
+def steps() -> int:
+    """How often an emulated thread has waited or ended: a measure of work that needs no clock."""
+    return int(_ask_runtime("emu_steps", ctypes.c_uint64) or 0)
 
 
 def sanitizer_environment() -> dict[str, str]:
@@ -89,7 +101,7 @@ def activate(sanitize: bool = False) -> None:
     With `sanitize`, accesses out of bounds and undefined behaviour end the process with a report,
     and blocks, warps and lanes run in a shuffled order.
     """
-    from popkit.harness.emulator.torch_support import patch_torch  # noqa: PLC0415
+    from popkit.harness.emulator.torch_support import patch_torch
 
     sanitize = sanitize or sanitizing()
     if sanitize:

@@ -32,10 +32,10 @@ _UNIT_FLAGS = [
 ]
 _CUTLASS = re.compile(r'^\s*#\s*include\s*[<"]((?:cutlass|cute)/[\w/.]+)', re.MULTILINE)
 _GPU_HEADER = re.compile(
-    r"fatal error: ((?:cu|nv|mma|cooperative_groups|thrust/|sm_|nccl|c10/cuda|ATen/cuda)\S*): No such"
+    r"fatal error: ((?:cu|nv|mma|cooperative_groups|thrust/|sm_|nccl|c10/cuda|ATen/cuda)\S*): No"
 )
 _GPU_NAME = re.compile(
-    r"error: '((?:cuda[A-Z]|CU[a-z_]|cu[A-Z]|__)\w*)' (?:was not declared|does not name|has not been)"
+    r"error: '((?:cuda[A-Z]|CU[a-z_]|cu[A-Z]|__)\w*)' (?:was not decl|does not name|has not)"
 )
 
 
@@ -141,7 +141,7 @@ def build_library(
                 raise NotEmulableError(f"the emulator has no {template[1]}")
             text = run_gxx(
                 *("-E", "-ftrack-macro-expansion=0", "-D__CUDA_ARCH__=900"),
-                *("-isystem", _HERE / "include", *options, *flags),
+                *("-isystem", str(_HERE / "include"), *options, *flags),
                 *("-include", "cuda_runtime.h", "-x", "c++", source),
             )
             translated = compiled.with_suffix(".ii")
@@ -149,7 +149,8 @@ def build_library(
             run_gxx("-c", *flags, translated, "-o", compiled)
         runtime = runtime_library(sanitize)
         run_gxx(
-            *("-shared", *objects, "-o", output, "-Wl,--no-as-needed", runtime, *link_options),
+            *objects,
+            *("-shared", "-o", str(output), "-Wl,--no-as-needed", str(runtime), *link_options),
             *("-Xlinker", f"-rpath={runtime.parent}"),
             *("-Wl,--wrap=__tls_get_addr", *(_SANITIZERS if sanitize else [])),
         )

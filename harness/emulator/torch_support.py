@@ -31,9 +31,9 @@ def patch_torch() -> torch.library.Library:
     # This fills what torch.empty returns with NaN, so that reading it shows. The public switch
     # would import the whole of torch's compiler.
     torch._C._set_deterministic_algorithms(True, warn_only=True)
-    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    library = torch.library.Library("aten", "IMPL")
     for name in ("mm", "bmm", "addmm", "baddbmm"):
         for overload in {"dtype", "dtype_out"} & {*getattr(torch.ops.aten, name).overloads()}:
             run = _with_out_dtype(getattr(torch, name))
-            library.impl(f"{name}.{overload}", run, "CPU")  # type: ignore[no-untyped-call]
+            library.impl(f"{name}.{overload}", run, "CPU")
     return library

@@ -86,7 +86,7 @@ def test_what_cannot_be_emulated_is_told_from_a_mistake(source, libraries, cause
 
 INLINE = """
 #include <c10/cuda/CUDAException.h>
-__global__ void twice_kernel(const float* in, float* out) { out[threadIdx.x] = 2 * in[threadIdx.x]; }
+__global__ void twice_kernel(const float* x, float* y) { y[threadIdx.x] = 2 * x[threadIdx.x]; }
 torch::Tensor twice(torch::Tensor x) {
   TORCH_CHECK(x.is_cuda(), "not on the card");
   auto out = torch::empty_like(x);
@@ -99,7 +99,7 @@ torch::Tensor twice(torch::Tensor x) {
 
 @emulated
 def test_load_inline():
-    from torch.utils.cpp_extension import load_inline  # noqa: PLC0415
+    from torch.utils.cpp_extension import load_inline
 
     declaration = "torch::Tensor twice(torch::Tensor x);"
     module = load_inline("popkit_test_twice", declaration, INLINE, functions=["twice"])

@@ -28,7 +28,7 @@ void* kernel_arguments;
 int failure;
 size_t unstarted, capacity;  // In clusters.
 bool cluster_finished;
-uint64_t epoch;
+uint64_t epoch, steps;
 
 size_t volume(dim3 d) { return size_t(d.x) * d.y * d.z; }
 
@@ -178,6 +178,7 @@ int reported_blocks_per_sm(size_t threads, size_t smem_bytes) {
 void suspend(const char* what) {
   Fiber& from = me();
   from.waits_at = what;
+  ++steps;
   Warp* warp = from.warp;
   if (!warp->runnable || warp->queued) {
     if (warp->yielded && !warp->queued) warp->queued = true, ready.push_back(warp);
@@ -207,6 +208,8 @@ void yield() {
   me().warp->yielded |= 1u << self->lane;
   suspend("a polling loop");
 }
+
+extern "C" uint64_t emu_steps() { return steps; }
 
 void published() { ++epoch; }
 
