@@ -6,7 +6,6 @@ MAX_UPLOAD_BYTES = 1_000_000
 BANNED_WORD = "stream"
 UPLOAD_SUFFIXES = (".py", ".cu", ".cuh", ".cpp")
 WARM_UP_SECONDS = 120
-MODES = ("test", "benchmark", "leaderboard", "profile")
 
 # The nvcc architecture of each NVIDIA runner.
 ARCHITECTURES = {

@@ -23,3 +23,19 @@ def popkit(tmp_path, monkeypatch):
     """Runs the command line, in this process, in the test's folder."""
     monkeypatch.chdir(tmp_path)
     return lambda *words: CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+
+
+@pytest.fixture
+def project(write):
+    """A small project for the eigh board, not yet bundled."""
+    return write(
+        {
+            "leaderboard.yaml": "boards:\n  eigh: {entry: src/entry.py, bundle: out/eigh.py}\n",
+            "src/entry.py": "from solver import custom_kernel\n",
+            "src/solver.py": "from popkit.kernels.common.source import cuda_source\n"
+            "SOURCE = cuda_source(__file__, 'k.cu')\n"
+            "def custom_kernel(data):\n    return solve(SOURCE, data)\n",
+            "src/k.cu": '// one\n#include "h.cuh"\n// three\n',
+            "src/h.cuh": "#pragma once\n// two\n",
+        }
+    )

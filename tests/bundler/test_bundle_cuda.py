@@ -80,7 +80,8 @@ def test_text_survives_and_a_shared_header_stands_once(write):
 def test_a_file_read_for_load_inline_gets_its_includes(write):
     root = write(
         {
-            "entry.py": "from pathlib import Path\nS = Path(__file__).with_name('k.cu').read_text()",
+            "entry.py": "from pathlib import Path\n"
+            "S = Path(__file__).with_name('k.cu').read_text()",
             "k.cu": '\ufeff#include "h.cuh"\r\nint k = h;\r\n',
             "h.cuh": "int h;\r\n",
         }

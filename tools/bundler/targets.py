@@ -8,8 +8,10 @@ from popkit.kernels.common.source import SourceError
 from popkit.task.board import Board
 from popkit.task.errors import InputError
 from popkit.task.files import write_atomically
+from popkit.task.project import find_project
 from popkit.tools.bundler.build import Bundle, build_bundle, is_untouched_bundle
 from popkit.tools.linter.finding import Finding, accepted
+from popkit.tools.linter.request import Upload
 from popkit.tools.linter.upload import lint_upload
 
 # "edited" is any file that popkit did not write as it now stands.
@@ -59,11 +61,11 @@ def targets_of(board: Board) -> list[Target]:
 
 def update(target: Target, write: bool = True) -> Outcome:
     """Bring a bundle up to date, unless it would be refused or a person's file is in its place."""
-    bundle = target.build()
+    bundle, board = target.build(), target.board
     content = bundle.text.encode()
     findings = [
         replace(finding, source=bundle.origin(finding.line))
-        for finding in lint_upload(target.path, content, target.board)
+        for finding in lint_upload(Upload(target.path, content, board.name, board.gpu, board))
         if finding.rule != "board"
     ]
     status = target.state(bundle) if accepted(findings) else "refused"
@@ -72,3 +74,16 @@ def update(target: Target, write: bool = True) -> Outcome:
         write_atomically(target.path, bundle.text)
         return Outcome(target.board.name, target.path, "written", len(content), findings)
     return Outcome(target.board.name, target.path, status, len(content), findings)
+
+
+def staleness(path: Path) -> str | None:
+    """Why `path`, if it is one of its project's bundles, is not what the sources now give."""
+    project = find_project(path.parent)
+    for board in project.boards.values() if project else ():
+        for target in targets_of(board):
+            if target.path.resolve() == path.resolve():
+                return {
+                    "stale": "the sources have changed since this bundle was made",
+                    "edited": "this file was edited, and is not what its sources give",
+                }.get(target.state(target.build()))
+    return None

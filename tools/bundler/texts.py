@@ -5,7 +5,7 @@ a path that can be worked out from `__file__` and constants. Each file is one co
 file includes another, its constant is joined to the other's, so that shared headers stand once.
 """
 # `os.path` is what is being evaluated, and unlike pathlib it takes any string.
-# ruff: noqa: PTH
+# ruff: noqa: PTH113, PTH117, PTH118, PTH120
 
 import ast
 import os

@@ -11,7 +11,7 @@ from popkit.tools.bundler.targets import Target, targets_of, update
 from popkit.tools.cli import EXIT_FAILED
 from popkit.tools.findings import print_findings
 from popkit.tools.options import complete_board, json_option
-from popkit.tools.output import console, plain, progress, safe, table, write_json
+from popkit.tools.output import console, progress, safe, table, write_json
 
 _STATUS = {
     "written": "written",
@@ -67,6 +67,6 @@ def command(boards: tuple[str, ...], check: bool, json_path: str | None) -> None
         rows.add_row(safe(outcome.board), safe(path), f"{outcome.bytes:,}", status)
     out.print(rows)
     passed = all(outcome.passed for outcome in outcomes)
-    write_json(json_path, {"passed": passed, "bundles": plain(outcomes)})
+    write_json(json_path, {"passed": passed, "bundles": outcomes})
     if not passed:
         raise SystemExit(EXIT_FAILED)

@@ -9,12 +9,14 @@ from popkit.task.project import builtin_project
 from popkit.tools import header
 from popkit.tools.hosted import GPUS
 from popkit.tools.linter.finding import Finding
+from popkit.tools.linter.request import Upload
 
 _SAFE_FORM = "start the file with `#!POPCORN leaderboard <name>`, then `#!POPCORN gpu <one name>`"
 _NEAR_MISS = re.compile(r"\s*(#|//)\s*!?\s*popcorn\W*\s(leaderboard|gpus?)\b", re.IGNORECASE)
 
 
-def check_directives(text: str, board: Board | None, leaderboard: str | None) -> Iterator[Finding]:
+def check_directives(text: str, upload: Upload) -> Iterator[Finding]:
+    board = upload.board
     if text.startswith(header.BYTE_ORDER_MARK):
         text = text.removeprefix(header.BYTE_ORDER_MARK)
         if header.server_header(text).lines:
@@ -26,7 +28,7 @@ def check_directives(text: str, board: Board | None, leaderboard: str | None) ->
             yield Finding("error", "header", line, f"the {reader} refuses {reason}", _SAFE_FORM)
     yield from _check_unread(text)
 
-    requested = (leaderboard or cli.leaderboard or "").lower()
+    requested = upload.leaderboard
     if not requested:
         yield Finding("warning", "header", 1, "no directive names the leaderboard", _SAFE_FORM)
     elif server.leaderboard and server.leaderboard != requested:
@@ -47,13 +49,13 @@ def check_directives(text: str, board: Board | None, leaderboard: str | None) ->
             remedy = "check the spelling, or give a checkout of reference-kernels with --problem"
         yield Finding("warning", "board", line, message, remedy)
 
-    if not cli.gpus:
+    if not upload.gpu:
         yield Finding("warning", "header", 1, "no directive names the GPU", _SAFE_FORM)
-    elif len(cli.gpus) == 1 and (refusal := gpu_refusal(cli.gpus[0], board)):
-        yield Finding("error", "gpu", cli.lines["gpu"], *refusal)
+    elif refusal := _gpu_refusal(upload.gpu, board):
+        yield Finding("error", "gpu", cli.lines.get("gpu", 0), *refusal)
 
 
-def gpu_refusal(gpu: str, board: Board | None) -> tuple[str, str] | None:
+def _gpu_refusal(gpu: str, board: Board | None) -> tuple[str, str] | None:
     """Why the platform would not run `board` on `gpu`, and the remedy."""
     offered: tuple[str, ...] = GPUS
     if board and board.hosted:

@@ -5,19 +5,17 @@ from pathlib import Path
 
 from better_profanity import profanity
 
-from popkit.task.board import Board
 from popkit.tools.hosted import BANNED_WORD, MAX_UPLOAD_BYTES, UPLOAD_SUFFIXES
 from popkit.tools.linter.code import check_code
 from popkit.tools.linter.directives import check_directives
 from popkit.tools.linter.finding import Finding
 from popkit.tools.linter.guard import check_guard
+from popkit.tools.linter.request import Upload
 
 
-def lint_upload(
-    path: Path, content: bytes, board: Board | None = None, leaderboard: str | None = None
-) -> list[Finding]:
-    """Check `content`, to be uploaded as `path`, perhaps with `--leaderboard`; errors first."""
-    findings = [*_check_name(path), *_check_content(path, content, board, leaderboard)]
+def lint_upload(upload: Upload) -> list[Finding]:
+    """Every finding, errors first."""
+    findings = [*_check_name(upload.path), *_check_content(upload)]
     return sorted(findings, key=lambda finding: (finding.severity, finding.line))
 
 
@@ -33,9 +31,8 @@ def _check_name(path: Path) -> Iterator[Finding]:
         yield Finding("error", "file-name", 0, message, "rename it, to submission.py for example")
 
 
-def _check_content(
-    path: Path, content: bytes, board: Board | None, leaderboard: str | None
-) -> Iterator[Finding]:
+def _check_content(upload: Upload) -> Iterator[Finding]:
+    path, content = upload.path, upload.content
     if not content:
         yield Finding("error", "size", 0, "the file is empty", "save it, or bundle it again")
         return
@@ -51,7 +48,7 @@ def _check_content(
         yield Finding("error", "encoding", line, message, "save the file as UTF-8")
         return
     yield from _check_words(text)
-    yield from check_directives(text, board, leaderboard)
+    yield from check_directives(text, upload)
     if path.suffix == ".py" or path.suffix not in UPLOAD_SUFFIXES:
         yield from check_code(content, path.parent)
     yield from check_guard(text)
