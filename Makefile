@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 FILE ?= submissions/eigh.py
+export PATH := $(abspath $(BIN)):$(PATH)
 
 # With a card, the newest torch, which PyPI builds for CUDA. Without one, the release that the
 # input families' fingerprints were taken with.

@@ -69,7 +69,7 @@ class Field:
     def integer(self, minimum: int = 1) -> int:
         value = self._value()
         if type(value) is not int or value < minimum:
-            raise self.error(f"expected a whole number, {minimum} or more")
+            raise self.error(f"expected a whole number, {minimum} or more, not {value!r}")
         return value
 
     def boolean(self) -> bool:
@@ -110,12 +110,16 @@ class Field:
 
 def read_document(file: Path) -> Field:
     try:
-        node = yaml.compose(file.read_bytes(), Loader=_Loader)
+        content = file.read_bytes()
+        node = yaml.compose(content, Loader=_Loader)
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{file}:{line}: not valid YAML: {error.problem}") from None
+        # repr shows what an editor hides: a tab, or a no-break space, often on the line before.
+        near = content.decode(errors="replace").split("\n")[max(line - 2, 0) : line]
+        shown = "".join(f"\n  {text[:100]!r}" for text in near)
+        raise InputError(f"{file}:{line}: not valid YAML: {error.problem}{shown}") from None
     except yaml.reader.ReaderError as error:
         raise InputError(f"{file}: not UTF-8 text: {error.reason}") from None
     if node is None:

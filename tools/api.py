@@ -6,7 +6,9 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -64,10 +66,11 @@ def test(
     tests = select_cases(board.tests, cases, specs)
     ranked = [] if cases or specs or tests_only else _ranked_cases(board)
     submission = Submission.read(Path(file))
-    run = run_tests(
-        board, submission, tests, ranked, sanitize=sanitize, timeout=timeout, progress=progress
-    )
-    return _recorded(run)
+    with _stale_bundles(file) as stale:
+        run = run_tests(
+            board, submission, tests, ranked, sanitize=sanitize, timeout=timeout, progress=progress
+        )
+    return _recorded(run, stale)
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # pytest is not to collect it
@@ -97,10 +100,17 @@ def bench(
     chosen = select_cases(board.benchmarks, cases, specs)
     if ranked and not cases and not specs:
         chosen = _ranked_cases(board)
-    runs = run_benchmarks(
-        board, submissions, chosen, ranked=ranked, secret=secret, timeout=timeout, progress=progress
-    )
-    return [_recorded(run) for run in runs]
+    with _stale_bundles(*files) as stale:
+        runs = run_benchmarks(
+            board,
+            submissions,
+            chosen,
+            ranked=ranked,
+            secret=secret,
+            timeout=timeout,
+            progress=progress,
+        )
+    return [_recorded(run, stale) for run in runs]
 
 
 def common_board(
@@ -131,9 +141,9 @@ def profile(
         raise InputError("--ncu profiles one case: pick it with --case or --spec")
     ncu = ncu_command(Path(ncu_report), ncu_launches) if ncu_report else []
     submission = Submission.read(Path(file))
-    return _recorded(
-        run_profile(board, submission, chosen, ncu=ncu, timeout=timeout, progress=progress)
-    )
+    with _stale_bundles(file) as stale:
+        run = run_profile(board, submission, chosen, ncu=ncu, timeout=timeout, progress=progress)
+    return _recorded(run, stale)
 
 
 def load(
@@ -176,7 +186,28 @@ def _ranked_cases(board: Board) -> list[Case]:
     return [Case(board.benchmarks[index], index) for index in ranked_indices(board)]
 
 
-def _recorded(run: Run) -> Run:
+@contextmanager
+def _stale_bundles(*files: PathLike) -> Iterator[dict[str, str]]:
+    """Gives, after the block, why each bundle is stale. It is found out while torch loads."""
+    reasons: dict[str, str] = {}
+
+    def look() -> None:
+        from popkit.tools.bundler.targets import staleness
+
+        for path in map(Path, files):
+            with suppress(InputError):  # `popkit bundle` reports what is wrong with the sources
+                if reason := staleness(path):
+                    reasons[str(path)] = reason
+
+    with ThreadPoolExecutor(1) as pool:
+        looking = pool.submit(look)
+        yield reasons
+        looking.result()
+
+
+def _recorded(run: Run, stale: Mapping[str, str]) -> Run:
+    if run.file in stale:
+        run.notes.append(f"The file is stale: {stale[run.file]}. See `popkit bundle`.")
     try:
         record_run(run)
     except OSError as error:

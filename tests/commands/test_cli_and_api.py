@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from command_helpers import popkit, submission
+from command_helpers import HONEST_CHOLESKY, popkit, submission, write
 
 import popkit as api
 from popkit.harness.history import read_history
@@ -72,3 +72,12 @@ def test_the_api_tests_and_records(tmp_path):
     assert run.passed and [record.run for record in read_history()[0]] == [run]
     with pytest.raises(api.InputError):
         api.test(tmp_path / "missing.py")
+
+
+def test_a_run_of_a_stale_bundle_says_so(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "leaderboard.yaml", "boards: {cholesky: {entry: entry.py, bundle: out.py}}")
+    entry = write(tmp_path / "entry.py", "import torch" + HONEST_CHOLESKY)
+    assert popkit("bundle").exit_code == 0
+    write(entry, entry.read_text() + "TILE = 2\n")
+    assert any("stale" in note for note in api.test("out.py", cases=[0]).notes)
