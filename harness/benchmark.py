@@ -114,7 +114,7 @@ def _run_ours(
                 if ranked:
                     _time_ranked(*group[0], secret, clock)
                 else:
-                    _time_in_turns(group, clock)
+                    _time_in_turns(group, secret, clock)
                 for worker, case in group if len(live) > 1 else ():
                     with attempt(worker, case):
                         worker.call(f"{_TIMING}:release", clock.case_limit())
@@ -152,14 +152,16 @@ def _time_ranked(worker: Worker, case: CaseResult, secret: int | None, clock: Cl
         case.status, case.stats = "pass", Stats.of(found["samples"])
 
 
-def _time_in_turns(group: Sequence[tuple[Worker, CaseResult]], clock: Clock) -> None:
+def _time_in_turns(
+    group: Sequence[tuple[Worker, CaseResult]], secret: int | None, clock: Clock
+) -> None:
     """Drift of the card's clock or temperature then falls on every submission alike."""
     for worker, case in group:
         with attempt(worker, case):
             found = worker.call(
                 f"{_TIMING}:prepare",
                 clock.case_limit(),
-                spec=case.spec,
+                spec=with_secret(case.spec, secret),
                 first_seed_offset=worker.board.timing.first_seed_offset,
             )
             case.status, case.shares, case.extra_bytes = (

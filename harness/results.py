@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
+from popkit.task.errors import InputError
 from popkit.task.spec import Spec
 
 Cause = Literal[
@@ -141,6 +142,9 @@ class Run:
     notes: list[str] = field(default_factory=list)
 
     def finish(self) -> Self:
+        """Give the verdict. A run in which nothing could be tried has none, and is refused."""
         statuses = {case.status for case in self.cases}
-        self.passed = self.failure is None and "pass" in statuses and "fail" not in statuses
+        if self.failure is None and statuses == {"skip"}:
+            raise InputError(f"no case could run: {self.cases[0].message}")
+        self.passed = self.failure is None and "fail" not in statuses
         return self

@@ -53,8 +53,6 @@ def run_tests(
         progress(f"importing {submission.path}")
         if load_submission(worker, run):
             _run_cases(worker, run, runnable, timeout, progress)
-    if not run.failure and all(case.status == "skip" for case in run.cases):
-        raise InputError(f"no case could run: {run.cases[0].message}")
     return run.finish()
 
 

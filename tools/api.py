@@ -207,7 +207,7 @@ def _stale_bundles(*files: PathLike) -> Iterator[dict[str, str]]:
 
 def _recorded(run: Run, stale: Mapping[str, str]) -> Run:
     if run.file in stale:
-        run.notes.append(f"The file is stale: {stale[run.file]}. See `popkit bundle`.")
+        run.notes.append(f"STALE BUNDLE: {stale[run.file]}. Run `popkit bundle`.")
     try:
         record_run(run)
     except OSError as error:

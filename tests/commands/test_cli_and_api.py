@@ -80,4 +80,4 @@ def test_a_run_of_a_stale_bundle_says_so(tmp_path, monkeypatch):
     entry = write(tmp_path / "entry.py", "import torch" + HONEST_CHOLESKY)
     assert popkit("bundle").exit_code == 0
     write(entry, entry.read_text() + "TILE = 2\n")
-    assert any("stale" in note for note in api.test("out.py", cases=[0]).notes)
+    assert any("STALE" in note for note in api.test("out.py", cases=[0]).notes)

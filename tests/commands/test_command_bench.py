@@ -58,16 +58,17 @@ def test_the_ranked_protocol(project, fake_card):
     assert run["cases"][0]["spec"]["seed"] == 100
 
 
-def test_a_failed_file_has_no_score_and_spoils_no_other(project):
+def test_a_failed_file_has_no_score_and_spoils_no_other(project, fake_card):
     # Right in the 50 calls that open a case, and wrong once it is timed.
     late = "2 * x + (len(x) > 10 and next(count) > 60) * 1.0"
     wrong = toy_submission(project / "wrong.py", 4e-6, result=late)
     wrong.write_text(wrong.read_text() + "import itertools\ncount = itertools.count()\n")
-    result, found = popkit_json("bench", project / "slow.py", wrong)
+    result, found = popkit_json("bench", project / "slow.py", wrong, "--secret", 0)
     good, bad = found["runs"]
     assert result.exit_code == 1 and good["score"] and bad["score"] is None
     assert causes(bad) == [None, "wrong result"] and bad["cases"][1]["stats"] is None
     assert found["comparisons"][0]["overall"] is None
+    assert f"generate {100 + 5050 + 42}" in fake_card.read_text()
 
 
 @pytest.mark.parametrize(
