@@ -11,29 +11,33 @@ int apply_plan(void* rows, void* reflectors, void* scratch, int batch, int n, in
   using Scalar = typename Plan::Scalar;
   constexpr int kFactorWarps = 128 / Plan::kPanel;
   auto* factors = static_cast<typename Plan::Factor*>(scratch);
-  if (int status = launch(panel_factor_kernel<Scalar, Plan::kPanel, Plan::kChunk, kFactorWarps>,
-                          {dim3(batch, ceil_div(m, Plan::kPanel)), 32 * kFactorWarps},
-                          static_cast<Scalar*>(reflectors), factors, n, m))
+  auto* panels = static_cast<Scalar*>(reflectors);
+  if (int status = launch(panel_factor_kernel<Scalar, Plan::kPanel, kFactorWarps>,
+                          {batch * (round_up(m, Plan::kChunk) / Plan::kPanel), 32 * kFactorWarps},
+                          panels, factors, n, m))
     return status;
 
-  LaunchConfig config{1, 32 * Plan::kWarps, sizeof(typename Plan::Shared)};
+  BoxMap row_map, panel_map;
+  if (int status = describe_boxes(row_map, static_cast<Scalar*>(rows), batch, m, 16)) return status;
+  if (int status = describe_boxes(panel_map, panels, batch, m, Plan::kPanel)) return status;
+  LaunchConfig config{1, 32 * Plan::kWarps, Plan::kSmemBytes};
   static const int resident = resident_blocks(apply_panels_kernel<Plan>, config);
-  config.grid = std::min(resident, batch * ceil_div(m, Plan::kRows));
-  return launch(apply_panels_kernel<Plan>, config, static_cast<Scalar*>(rows),
-                static_cast<const Scalar*>(reflectors), factors, batch, m);
+  config.grid = std::min(resident, batch * ceil_div(m, 16 * Plan::kGroups));
+  return launch(apply_panels_kernel<Plan>, config, row_map, panel_map, factors, batch, m);
 }
 
 }  // namespace
 
-// rows, reflectors: (batch, m, m), fp32 if `precise` (m <= 320) and fp16 otherwise (m <= 1024).
+// rows, reflectors: (batch, m, m), m > 64, fp32 if `precise` (m <= 320) and fp16 otherwise (m <= 1024).
 // The rows are transformed in place, and the reflectors are overwritten.
-// scratch: 192 (m + 32) bytes for each matrix.
+// scratch: 128 (m + 32) bytes for each matrix.
 extern "C" int apply_panels(void* rows, void* reflectors, void* scratch, int batch, int n, int m,
                             bool precise) {
-  auto* apply = precise ? (m <= 128   ? apply_plan<StripPlan<float, 32, 32, 128, 4>>
-                                      : apply_plan<StripPlan<float, 32, 32, 320, 4>>)
-                        : (m <= 512 ? apply_plan<StripPlan<__half, 64, 64, 512, 8>>
-                                    : apply_plan<StripPlan<__half, 32, 64, 1024, 8, 2>>);
+  auto* apply = precise ? (m <= 128   ? apply_plan<StripPlan<float, 32, 128, 4, 1>>
+                           : m <= 192 ? apply_plan<StripPlan<float, 32, 192, 4, 3>>
+                                      : apply_plan<StripPlan<float, 32, 320, 4, 2>>)
+                        : (m <= 512 ? apply_plan<StripPlan<__half, 64, 512, 8, 1>>
+                                    : apply_plan<StripPlan<__half, 32, 1024, 4, 2>>);
   return apply(rows, reflectors, scratch, batch, n, m);
 }
 

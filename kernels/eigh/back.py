@@ -9,7 +9,7 @@ _BACK = Library(cuda_source(__file__, "back.cu"))
 
 _WIDEST_STRIP = 1024  # Longer rows do not fit in registers, and go through library products.
 _WIDE_BLOCK = 256
-_FACTOR_BYTES_PER_ROW = 192
+_FACTOR_BYTES_PER_ROW = 128
 
 
 def back_transform(rows: torch.Tensor, reflectors: torch.Tensor, n: int) -> None:

@@ -27,6 +27,7 @@ constexpr float kDamping = 1.0f / 32;   // Of the largest eigenvalue.
 constexpr float kResidualScale = 256;   // Over the largest eigenvalue; keeps R clear of underflow.
 constexpr int kThreads = 256, kSampledColumns = 4;
 constexpr int kBlock = 128, kDepth = 32, kStages = 3;
+constexpr int kPitch = kDepth + 8;  // Keeps the eight rows of an ldmatrix in different banks.
 
 struct Batch {
   const float *a, *scale, *shift, *values;
@@ -111,7 +112,7 @@ __global__ void __launch_bounds__(kThreads) screen_kernel(Batch batch, float lim
 template <class Emit>
 __device__ __forceinline__ void product_tile(const __half* left, const __half* right, int planes,
                                              int m, int top, int first_column, Emit emit) {
-  using Stage = __half[2][1][kBlock][kDepth + kRowPad];
+  using Stage = __half[2][kBlock][kPitch];
   Stage* stages = dynamic_smem<Stage>();
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int warp_row = warp / 2 * 32, warp_column = warp % 2 * 64, steps = planes * m / kDepth;
@@ -122,8 +123,8 @@ __device__ __forceinline__ void product_tile(const __half* left, const __half* r
 #pragma unroll
       for (int r = threadIdx.x / 4; r < kBlock; r += kThreads / 4) {
         Stage& stage = stages[step % kStages];
-        cp_async<16>(&stage[0][0][r][piece], left + min(top + r, m - 1) * m + k);
-        cp_async<16>(&stage[1][0][r][piece],
+        cp_async<16>(&stage[0][r][piece], left + min(top + r, m - 1) * m + k);
+        cp_async<16>(&stage[1][r][piece],
                      right + (plane * m + min(first_column + r, m - 1)) * m + k);
       }
     cp_async_commit();
@@ -142,10 +143,12 @@ __device__ __forceinline__ void product_tile(const __half* left, const __half* r
       Operand<1> a[2];
 #pragma unroll
       for (int i = 0; i < 2; ++i)
-        ldmatrix(a[i].plane[0], &stage[0][0][warp_row + 16 * i + lane % 16][k + lane / 16 * 8]);
+        ldmatrix(a[i].plane[0], &stage[0][warp_row + 16 * i + lane % 16][k + lane / 16 * 8]);
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        const Operand<1> b = load_operand<true>(stage[1], warp_column + 16 * j, k, lane);
+        Operand<1> b;
+        ldmatrix(b.plane[0],
+                 &stage[1][warp_column + 16 * j + lane / 16 * 8 + lane % 8][k + (lane & 8)]);
 #pragma unroll
         for (int i = 0; i < 2; ++i) multiply_add(sums[i][j], a[i], b);
       }
@@ -224,8 +227,7 @@ extern "C" int complete_mixer(const float* a, const float* scale, const float* s
   const Batch batch{a, scale, shift, values, rows, mixer, planes, residuals, refined, quotients,
                     count, n, m, gain};
   if (int status = launch(screen_kernel, {count, kThreads}, batch, limit)) return status;
-  const LaunchConfig tiles{2 * sm_count(), kThreads,
-                           kStages * 2 * kBlock * (kDepth + kRowPad) * sizeof(__half)};
+  const LaunchConfig tiles{2 * sm_count(), kThreads, kStages * 2 * kBlock * kPitch * sizeof(__half)};
   if (int status = launch(residual_kernel, tiles, batch)) return status;
   return launch(rotation_kernel, tiles, batch);
 }

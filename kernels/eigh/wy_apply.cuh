@@ -1,46 +1,49 @@
 // Runs all panels of reflectors past a strip of eigenvectors that stays in registers.
 //
 // Eigenvectors are the rows of X. For each panel V, from the last to the first:
-//   W = X V',   W <- -W T',   X += W V.
-// A panel is zero left of its first reflector, so columns are counted in chunks from the right, and
-// a chunk of X is fetched when the first panel that touches it comes up. X is read and written once.
+//   W = X V',   W <- -W T',   X += W V,
+// where T' is applied by substitution over groups of 16 reflectors. A panel is zero left of its
+// first reflector, so columns are counted from the right, in chunks of 128 bytes, and a chunk of X
+// is fetched when the first panel that touches it comes up. X is read once and written once.
 //
-// A warp owns 16 rows; kSplit warps that share rows take turns at the chunks and add their W through
-// shared memory. Blocks are persistent, and the next panel arrives while this one is applied.
+// A warp owns 16 rows, and moves them itself; kSplit warps that share rows take turns at the chunks
+// and add their W through shared memory. Blocks are persistent. Panels arrive in two stages in turn,
+// and the last warp to leave a stage orders its refill, so that warps may drift a panel apart.
 //
-// With fp16 scalars, X is rounded once a panel and W once; the diagonal of T, which is most of it,
-// is applied in fp32. With fp32 scalars every product is split in three, and X stays in fp32.
+// With fp16 scalars, X and W are rounded once a panel; the diagonal of T, which is most of it, is
+// applied in fp32. With fp32 scalars every product is split in three, and X stays in fp32.
 #pragma once
 #include "../common/copy.cuh"
 #include "../common/launch.cuh"
 #include "../common/sync.cuh"
+#include "../common/tensor_copy.cuh"
+#include "../common/warp.cuh"
 #include "wy_tiles.cuh"
 
-template <class Scalar_, int kPanel_, int kChunk_, int kWidth_, int kWarps_, int kSplit_ = 1>
+template <class Scalar_, int kPanel_, int kWidth, int kGroups_, int kSplit_>
 struct StripPlan {
   using Scalar = Scalar_;
-  static constexpr int kPanel = kPanel_;  // Reflectors in a panel.
-  static constexpr int kChunk = kChunk_;  // Columns in a chunk.
-  static constexpr int kWidth = kWidth_;  // The largest m.
-  static constexpr int kWarps = kWarps_, kSplit = kSplit_;
-  static constexpr int kPlanes = sizeof(Scalar) / 2, kRows = 16 * kWarps / kSplit;
-  static_assert(kChunk % kPanel == 0 && kWidth % (kChunk * kSplit) == 0 && kSplit <= 2);
+  static constexpr int kPanel = kPanel_;    // Reflectors in a panel.
+  static constexpr int kGroups = kGroups_;  // Of 16 rows, in a strip.
+  static constexpr int kSplit = kSplit_;    // Warps in a group.
+  static constexpr int kWarps = kGroups * kSplit, kPlanes = sizeof(Scalar) / 2;
+  static constexpr int kChunk = kBoxRowBytes / sizeof(Scalar), kChunks = kWidth / kChunk;
+  static_assert(kChunk % kPanel == 0 && kChunks % kSplit == 0);
 
   using Factor = PanelFactor<kPanel, kPlanes>;
-  using Chunk = Scalar[16][kChunk + kRowPad];
-  struct Stage {
-    __half panel[kPlanes][kPanel][kWidth + kRowPad];  // Chunk c starts at column c * kChunk.
-    Factor factor;
-    Chunk fresh[kWarps / kSplit];
-  };
+  using Box = char[16 * kBoxRowBytes];
   struct Shared {
-    Stage stages[2];
-    Chunk outbox[kWarps];
-    float4 partial[kSplit == 2 ? kWarps : 1][kPanel / 8][32];
+    Box panels[2][kChunks][kPanel / 16];
+    Box inbox[kWarps], outbox[kWarps][2];
+    Factor factors[2];
+    float4 parts[2][kSplit > 1 ? kWarps : 1][kSplit > 1 ? kPanel / 16 : 1][2][32];
+    uint64_t filled[2], emptied[2], delivered[kWarps];
+    unsigned leavers[2];
   };
+  static constexpr size_t kSmemBytes = sizeof(Shared) + kBoxAlignment;
 };
 
-// 16 x 16 entries of X in registers.
+// The k-th 16 x 16 entries of a chunk of X, in registers.
 template <class Scalar> struct StripTile;
 
 template <>
@@ -58,13 +61,11 @@ struct StripTile<__half> {
     return c;
   }
   __device__ void close(const Accumulator& c) { held = to_operand<1>(c); }
-  template <int kStride>
-  __device__ void load(const __half (&from)[16][kStride], int column, int lane) {
-    ldmatrix(held.plane[0], &from[lane % 16][column + lane / 16 * 8]);
+  __device__ void load(const char* box, int k, int lane) {
+    ldmatrix(held.plane[0], box + box_offset(lane % 16, 32 * k + (lane & 16)));
   }
-  template <int kStride>
-  __device__ void store(__half (&to)[16][kStride], int column, int lane) const {
-    stmatrix(&to[lane % 16][column + lane / 16 * 8], held.plane[0]);
+  __device__ void store(char* box, int k, int lane) const {
+    stmatrix(box + box_offset(lane % 16, 32 * k + (lane & 16)), held.plane[0]);
   }
 };
 
@@ -75,224 +76,275 @@ struct StripTile<float> {
   __device__ Operand<2> operand() const { return to_operand<2>(held); }
   __device__ Accumulator open() const { return held; }
   __device__ void close(const Accumulator& c) { held = c; }
-  template <int kStride>
-  __device__ void load(const float (&from)[16][kStride], int column, int lane) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i)
-      held.half[i / 4][i % 4] = from[i / 2 % 2 * 8 + lane / 4][column + i / 4 * 8 + lane % 4 * 2 + i % 2];
+  __device__ static float2& pair(char* box, int k, int word, int lane) {
+    return *reinterpret_cast<float2*>(
+        box + box_offset(word % 2 * 8 + lane / 4, 64 * k + word / 2 * 32 + lane % 4 * 8));
   }
-  template <int kStride>
-  __device__ void store(float (&to)[16][kStride], int column, int lane) const {
+  __device__ void load(char* box, int k, int lane) {
 #pragma unroll
-    for (int i = 0; i < 8; ++i)
-      to[i / 2 % 2 * 8 + lane / 4][column + i / 4 * 8 + lane % 4 * 2 + i % 2] = held.half[i / 4][i % 4];
+    for (int word = 0; word < 4; ++word) {
+      const float2 x = pair(box, k, word, lane);
+      held.half[word / 2][word % 2 * 2] = x.x, held.half[word / 2][word % 2 * 2 + 1] = x.y;
+    }
+  }
+  __device__ void store(char* box, int k, int lane) const {
+#pragma unroll
+    for (int word = 0; word < 4; ++word)
+      pair(box, k, word, lane) =
+          make_float2(held.half[word / 2][word % 2 * 2], held.half[word / 2][word % 2 * 2 + 1]);
   }
 };
 
+// One warp's view of the work. Panels, like chunks, are counted from the right.
 template <class Plan>
-struct Strip {
-  using Scalar = typename Plan::Scalar;
-  using Stage = typename Plan::Stage;
+struct StripWarp {
   static constexpr int kPanel = Plan::kPanel, kChunk = Plan::kChunk, kSplit = Plan::kSplit;
-  static constexpr int kPlanes = Plan::kPlanes, kThreads = 32 * Plan::kWarps;
+  static constexpr int kPlanes = Plan::kPlanes, kOwnChunks = Plan::kChunks / kSplit;
   static constexpr int kPanelTiles = kPanel / 16, kChunkTiles = kChunk / 16;
-  static constexpr int kOwnChunks = Plan::kWidth / kChunk / kSplit;
-  static constexpr int kPiece = 16 / sizeof(Scalar), kRowPieces = kChunk / kPiece;
-  using Tiles = StripTile<Scalar>[kChunkTiles];
+  static constexpr int kBoxBytes = sizeof(typename Plan::Box);
+  static constexpr bool kStaircase = kPanel == kChunk;  // A panel's leftmost chunk is triangular.
+  using Factor = typename Plan::Factor;
+  using Tiles = StripTile<typename Plan::Scalar>[kChunkTiles];
+  using Sums = Accumulator[kPanelTiles];
+  using Weights = Operand<kPlanes>[kPanelTiles];
 
-  // Where a strip's data lie, for this thread. Pointers into matrices are at its piece of chunk 0.
-  struct Place {
-    Scalar* rows;  // Null for a warp below the matrix.
-    const Scalar* reflectors;
-    const uint4* factors;
-  };
+  typename Plan::Shared& shared;
+  const BoxMap &rows, &reflectors;
+  const Factor* factors;
+  int batch, m, warp, lane;
 
-  int m, lane, group, turn;  // This warp has the 16 rows `group`, and every kSplit-th chunk.
-
-  __device__ int panels() const { return ceil_div(m, kPanel); }
-  __device__ int strips() const { return ceil_div(m, Plan::kRows); }
-  __device__ int piece() const { return lane % kRowPieces; }
-  __device__ bool has_columns(int chunk) const { return kChunk * (chunk + 1) <= m + piece() * kPiece; }
+  __device__ int turn() const { return unsigned(warp) % kSplit; }
+  __device__ int chunks() const { return ceil_div(unsigned(m), kChunk); }
+  __device__ int panels() const { return chunks() * (kChunk / kPanel); }
+  __device__ int column_of(int chunk) const { return (chunks() - 1 - chunk) * kChunk; }
   __device__ static int newest_chunk(unsigned panel) { return panel * kPanel / kChunk; }
-  __device__ bool meets_new_chunk(unsigned panel) const {
-    return panel * kPanel % kChunk == 0 && newest_chunk(panel) % kSplit == turn;
+
+  struct Place {
+    int matrix, row;  // Of this warp's rows, which may lie past the matrix or the batch.
+  };
+  __device__ Place locate(unsigned strip) const {
+    const unsigned strips = ceil_div(unsigned(m), 16 * Plan::kGroups);
+    return {int(strip / strips), 16 * int(strip % strips * Plan::kGroups + unsigned(warp) / kSplit)};
   }
 
-  __device__ Place locate(Scalar* rows, const Scalar* reflectors,
-                          const typename Plan::Factor* factors, int strip) const {
-    const int64_t matrix = strip / strips();
-    const int64_t corner = matrix * m * m + m - kChunk + piece() * kPiece;
-    const int row = strip % strips() * Plan::kRows + 16 * group;
-    return {row < m ? rows + corner + (row + lane / kRowPieces) * m : nullptr, reflectors + corner,
-            reinterpret_cast<const uint4*>(factors + matrix * panels()) + threadIdx.x};
+  // By one lane.
+  __device__ __forceinline__ void order_panel(int stage, int matrix, int panel) const {
+    if (matrix >= batch) return;
+    const int live = newest_chunk(panel) + 1, index = panels() - 1 - panel;
+    uint64_t* filled = &shared.filled[stage];
+    mbarrier_arrive_expect_tx(filled, live * kPanelTiles * kBoxBytes + sizeof(Factor));
+#pragma unroll 1
+    for (int chunk = 0; chunk < live; ++chunk)
+      box_load(shared.panels[stage][chunk], reflectors, matrix, index * kPanel, column_of(chunk),
+               filled);
+    bulk_load(&shared.factors[stage], factors + int64_t(matrix) * panels() + index, sizeof(Factor),
+              filled);
   }
 
-  // Starts the copies for one panel. Columns left of the matrix arrive as zeros; rows above it
-  // repeat row 0, and their part of T is zero.
-  __device__ __forceinline__ void fetch(Stage& stage, const Place& from, int panel) const {
-    const int newest = newest_chunk(panel), valid_bytes = has_columns(newest) ? 16 : 0;
-    const int leftmost = valid_bytes ? -newest * kChunk : 0;
-#pragma unroll
-    for (int pass = 0; pass < kPanel * kRowPieces / kThreads; ++pass) {
-      const int r = (pass * kThreads + threadIdx.x) / kRowPieces;
-      const Scalar* source = from.reflectors + max(m - kPanel * (panel + 1) + r, 0) * m;
-      const uint32_t to = Smem(&stage.panel[piece() % kPlanes][r][piece() / kPlanes * 8]).address;
-      cp_async_zfill<16>(to + 2 * kChunk * newest, source + leftmost, valid_bytes);
-#pragma unroll
-      for (int c = 0; c < Plan::kWidth / kChunk - 1; ++c)
-        if (c < newest) cp_async<16>(to + 2 * kChunk * c, source - kChunk * c);
+  // The last warp to leave the stage of this step orders the given panel into it.
+  __device__ __forceinline__ void leave_stage(unsigned step, int matrix, int panel) const {
+    __syncwarp();
+    if (lane == 0) {
+      mbarrier_arrive(&shared.emptied[step % 2]);
+      if (atomicAdd(&shared.leavers[step % 2], 1u) == (step / 2 + 1) * Plan::kWarps - 1) {
+        mbarrier_wait(&shared.emptied[step % 2], step / 2 % 2);
+        order_panel(step % 2, matrix, panel);
+      }
     }
-    constexpr int kFactorPieces = sizeof stage.factor / 16;
-    const uint4* factor = from.factors + panel * kFactorPieces;
-#pragma unroll
-    for (int i = 0; i < kFactorPieces; i += kThreads)
-      if (i + threadIdx.x < kFactorPieces)
-        cp_async<16>(reinterpret_cast<uint4*>(&stage.factor) + i + threadIdx.x, factor + i);
-    if (from.rows && meets_new_chunk(panel))
-#pragma unroll
-      for (int r = 0; r < 16; r += 32 / kRowPieces)
-        cp_async_zfill<16>(&stage.fresh[group][r + lane / kRowPieces][piece() * kPiece],
-                           from.rows + leftmost + r * m, valid_bytes);
-    cp_async_commit();
+    __syncwarp();
   }
 
-  // W += X V' for one chunk. kStaircase skips the zero tiles of a panel's leftmost chunk.
-  template <bool kStaircase>
-  __device__ __forceinline__ void project(Accumulator (&w)[kPanelTiles], const Tiles& x,
-                                          const Stage& stage, int chunk) const {
+  __device__ __forceinline__ void order_rows(Place place, int chunk) const {
+    __syncwarp();
+    if (lane != 0 || place.matrix >= batch) return;
+    mbarrier_arrive_expect_tx(&shared.delivered[warp], kBoxBytes);
+    box_load(shared.inbox[warp], rows, place.matrix, place.row, column_of(chunk),
+             &shared.delivered[warp]);
+  }
+
+  // The first panels of a strip are too short to hide a wait for device memory.
+  __device__ __forceinline__ void prefetch(Place place) const {
+    if (lane != 0 || place.matrix >= batch) return;
+#pragma unroll 1
+    for (int chunk = turn() + kSplit; chunk < chunks() / 2; chunk += kSplit)
+      box_prefetch_l2(rows, place.matrix, place.row, column_of(chunk));
+    const int panel = warp + 1, index = panels() - 1 - panel;
+#pragma unroll 1
+    for (int chunk = 0; 2 * panel < panels() && chunk <= newest_chunk(panel); ++chunk)
+      box_prefetch_l2(reflectors, place.matrix, index * kPanel, column_of(chunk));
+  }
+
+  // Tile (r, k) of a chunk of the panel, as B operands of a product with it or with its transpose.
+  // `row_address` is this lane's in tile (0, 0) of the first plane.
+  template <bool kTransposed>
+  __device__ __forceinline__ static Operand<kPlanes> load_tile(uint32_t row_address, int chunk,
+                                                               int r, int k) {
+    Operand<kPlanes> b;
 #pragma unroll
-    for (int k = 0; k < kChunkTiles; ++k) {
+    for (int p = 0; p < kPlanes; ++p) {
+      const uint32_t address =
+          (row_address ^ 16 * (2 * k * kPlanes + p)) + (chunk * kPanelTiles + r) * kBoxBytes;
+      if constexpr (kTransposed) ldmatrix(b.plane[p], address);
+      else ldmatrix_trans(b.plane[p], address);
+    }
+    return b;
+  }
+
+  // W += X V' for one chunk.
+  template <bool kTriangular>
+  __device__ __forceinline__ static void project(Sums& w, const Tiles& x, uint32_t row_address,
+                                                 int chunk) {
+#pragma unroll
+    for (int k = kChunkTiles - 1; k >= 0; --k) {
       const Operand<kPlanes> a = x[k].operand();
 #pragma unroll
-      for (int r = 0; r < (kStaircase ? k + 1 : kPanelTiles); ++r)
-        multiply_add(w[r], a, load_operand<true>(stage.panel, 16 * r, chunk * kChunk + 16 * k, lane));
+      for (int r = 0; r < (kTriangular ? k + 1 : kPanelTiles); ++r)
+        multiply_add(w[r], a, load_tile<true>(row_address, chunk, r, k));
     }
   }
 
   // X += W V for one chunk.
-  template <bool kStaircase>
-  __device__ __forceinline__ void update(Tiles& x, const Operand<kPlanes> (&w)[kPanelTiles],
-                                         const Stage& stage, int chunk) const {
+  template <bool kTriangular>
+  __device__ __forceinline__ static void update(Tiles& x, const Weights& w, uint32_t row_address,
+                                                int chunk) {
     Accumulator sums[kChunkTiles];
 #pragma unroll
     for (int k = 0; k < kChunkTiles; ++k) sums[k] = x[k].open();
 #pragma unroll
     for (int r = 0; r < kPanelTiles; ++r)
 #pragma unroll
-      for (int k = kStaircase ? r : 0; k < kChunkTiles; ++k)
-        multiply_add(sums[k], w[r],
-                     load_operand<false>(stage.panel, 16 * r, chunk * kChunk + 16 * k, lane));
+      for (int k = kTriangular ? r : 0; k < kChunkTiles; ++k)
+        multiply_add(sums[k], w[r], load_tile<false>(row_address, chunk, r, k));
 #pragma unroll
     for (int k = 0; k < kChunkTiles; ++k) x[k].close(sums[k]);
   }
 
-  // Both warps of a pair end with the same sum.
-  __device__ __forceinline__ void share(Accumulator (&w)[kPanelTiles],
-                                        typename Plan::Shared& shared) const {
-    const int warp = kSplit * group + turn;
+  // The warps of a group end with the same bits, or they would apply different reflections.
+  __device__ __forceinline__ void share(Sums& w, int stage) const {
 #pragma unroll
-    for (int i = 0; i < 2 * kPanelTiles; ++i) {
-      const float(&c)[4] = w[i / 2].half[i % 2];
-      shared.partial[warp][i][lane] = make_float4(c[0], c[1], c[2], c[3]);
-    }
-    barrier_sync(1 + group, 64);
+    for (int r = 0; r < kPanelTiles; ++r) w[r].store(shared.parts[stage][warp][r], lane);
+    barrier_sync(1 + unsigned(warp) / kSplit, 32 * kSplit);
 #pragma unroll
-    for (int i = 0; i < 2 * kPanelTiles; ++i) {
-      float(&c)[4] = w[i / 2].half[i % 2];
-      const float4 other = shared.partial[warp ^ 1][i][lane];
-      c[0] += other.x, c[1] += other.y, c[2] += other.z, c[3] += other.w;
+    for (int r = 0; r < kPanelTiles; ++r) {
+      if constexpr (kSplit == 2) {
+        w[r].add(shared.parts[stage][warp ^ 1][r], lane);
+      } else {
+        w[r] = {};
+#pragma unroll
+        for (int i = 0; i < kSplit; ++i) w[r].add(shared.parts[stage][warp - turn() + i][r], lane);
+      }
     }
   }
 
-  // -W T'.
-  __device__ __forceinline__ void weigh(Operand<kPlanes> (&weighed)[kPanelTiles],
-                                        const Accumulator (&w)[kPanelTiles],
-                                        const typename Plan::Factor& factor) const {
-    Accumulator sums[kPanelTiles];
+  // -W T'. Each group's weights, as rounded, enter the projections of the groups before it.
+  __device__ __forceinline__ void weigh(Weights& weights, Sums& w, const Factor& factor) const {
 #pragma unroll
-    for (int j = 0; j < kPanelTiles; ++j) {
+    for (int j = kPanelTiles - 1; j >= 0; --j) {
+      Accumulator sum;
 #pragma unroll
       for (int i = 0; i < 8; ++i)
-        sums[j].half[i / 4][i % 4] =
+        sum.half[i / 4][i % 4] =
             w[j].half[i / 4][i % 4] * factor.diagonal[16 * j + i / 4 * 8 + lane % 4 * 2 + i % 2];
-      const Operand<kPlanes> a = to_operand<kPlanes>(w[j]);
+      multiply_add(sum, to_operand<kPlanes>(w[j]),
+                   Operand<kPlanes>(factor.tiles[Factor::index(j, j)][lane]));
+      weights[j] = to_operand<kPlanes>(sum);
 #pragma unroll
-      for (int i = 0; i <= j; ++i)
-        multiply_add(sums[i], a, load_operand<true>(factor.above, 16 * i, 16 * j, lane));
+      for (int i = j - 1; i >= 0; --i)
+        multiply_add(w[i], weights[j], Operand<kPlanes>(factor.tiles[Factor::index(i, j)][lane]));
     }
-#pragma unroll
-    for (int j = 0; j < kPanelTiles; ++j) weighed[j] = to_operand<kPlanes>(sums[j]);
   }
 
-  // Writes a chunk of X in whole 16-byte pieces, by way of a buffer of this warp's.
-  __device__ __forceinline__ void put(Scalar* own, const Tiles& x, typename Plan::Chunk& buffer,
-                                      int chunk) const {
+  // Sends off this warp's i-th chunk.
+  __device__ __forceinline__ void put(Place place, const Tiles& x, int i) const {
+    if (lane == 0) i == 0 ? bulk_wait_read<0>() : bulk_wait_read<1>();
     __syncwarp();
 #pragma unroll
-    for (int k = 0; k < kChunkTiles; ++k) x[k].store(buffer, 16 * k, lane);
+    for (int k = 0; k < kChunkTiles; ++k) x[k].store(shared.outbox[warp][i % 2], k, lane);
+    fence_proxy_async();
     __syncwarp();
-    if (!has_columns(chunk)) return;
+    if (lane != 0) return;
+    box_store(rows, place.matrix, place.row, column_of(kSplit * i + turn()),
+              shared.outbox[warp][i % 2]);
+    bulk_commit();
+  }
+
+  // Applies one panel. If `fresh`, its newest chunk of X is waiting in the inbox.
+  template <class Callback>
+  __device__ __forceinline__ void apply(Tiles (&x)[kOwnChunks], Place place, int stage, int panel,
+                                        bool fresh, Callback inbox_free) const {
+    const int own_newest = newest_chunk(panel) - turn();
+    const uint32_t corner = Smem(shared.panels[stage][turn()]).address;
+    const uint32_t across = corner + box_offset(lane / 16 * 8 + lane % 8, (lane & 8) * 2 * kPlanes);
+    const uint32_t down = corner + box_offset(lane % 16, (lane & 16) * kPlanes);
+    Sums w = {};
 #pragma unroll
-    for (int r = 0; r < 16; r += 32 / kRowPieces)
-      *reinterpret_cast<uint4*>(own + r * m - kChunk * chunk) =
-          *reinterpret_cast<const uint4*>(&buffer[r + lane / kRowPieces][piece() * kPiece]);
+    for (int i = 0; i < kOwnChunks; ++i) {
+      if (kSplit * i == own_newest && fresh)
+#pragma unroll
+        for (int k = 0; k < kChunkTiles; ++k) x[i][k].load(shared.inbox[warp], k, lane);
+      if (kSplit * i < own_newest + !kStaircase) project<false>(w, x[i], across, kSplit * i);
+      else if (kStaircase && kSplit * i == own_newest) project<kStaircase>(w, x[i], across, kSplit * i);
+    }
+    inbox_free();
+    if constexpr (kSplit > 1) share(w, stage);
+    Weights weights;
+    weigh(weights, w, shared.factors[stage]);
+#pragma unroll
+    for (int i = 0; i < kOwnChunks; ++i) {
+      if (kSplit * i < own_newest + !kStaircase) update<false>(x[i], weights, down, kSplit * i);
+      else if (kStaircase && kSplit * i == own_newest) update<kStaircase>(x[i], weights, down, kSplit * i);
+      if (panel == panels() - 1 && kSplit * i <= own_newest) put(place, x[i], i);
+    }
+  }
+
+  __device__ __forceinline__ void run() const {
+    Place place = locate(blockIdx.x);
+    if (threadIdx.x == 0)
+      for (int panel = 0; panel < 2; ++panel) order_panel(panel, place.matrix, panel);
+    order_rows(place, turn());
+    prefetch(place);
+    unsigned step = 0, deliveries = 0;
+    for (unsigned strip = blockIdx.x + gridDim.x; place.matrix < batch; strip += gridDim.x) {
+      const Place next = locate(strip);
+      Tiles x[kOwnChunks];
+      for (int panel = 0; panel < panels(); ++panel, ++step) {
+        const int stage = step % 2, newest = newest_chunk(panel);
+        const bool fresh = panel * kPanel % kChunk == 0 && newest % kSplit == turn();
+        if (panel == panels() - 1) prefetch(next);
+        mbarrier_wait(&shared.filled[stage], step / 2 % 2);
+        if (fresh) mbarrier_wait(&shared.delivered[warp], deliveries++ % 2);
+        const auto reorder = [&] {
+          const bool more = newest + kSplit < chunks();
+          if (fresh) order_rows(more ? place : next, more ? newest + kSplit : turn());
+        };
+        if (place.row < m) apply(x, place, stage, panel, fresh, reorder);
+        else reorder();
+
+        const bool more = panel + 2 < panels();
+        leave_stage(step, more ? place.matrix : next.matrix, panel + 2 - (more ? 0 : panels()));
+      }
+      place = next;
+    }
+    bulk_wait<0>();
   }
 };
 
+// m must leave at least two panels, and a chunk for each warp of a group.
 template <class Plan>
 __global__ void __launch_bounds__(32 * Plan::kWarps)
-    apply_panels_kernel(typename Plan::Scalar* rows, const typename Plan::Scalar* reflectors,
+    apply_panels_kernel(const __grid_constant__ BoxMap rows, const __grid_constant__ BoxMap reflectors,
                         const typename Plan::Factor* factors, int batch, int m) {
-  using Work = Strip<Plan>;
-  constexpr int kSplit = Plan::kSplit;
-  constexpr bool kStaircase = Plan::kPanel == Plan::kChunk;
-  auto& shared = *dynamic_smem<typename Plan::Shared>();
-  const int warp = __shfl_sync(0xffffffffu, threadIdx.x / 32, 0);
-  const Work work{m, int(threadIdx.x % 32), warp / kSplit, warp % kSplit};
-  const int strips = batch * work.strips(), panels = work.panels();
-
-  int parity = 0;
-  typename Work::Place coming = work.locate(rows, reflectors, factors, blockIdx.x);
-  work.fetch(shared.stages[0], coming, 0);
-  for (int strip = blockIdx.x; strip < strips; strip += gridDim.x) {
-    typename Plan::Scalar* own = coming.rows;
-    typename Work::Tiles x[Work::kOwnChunks];
-    for (int panel = 0; panel < panels; ++panel, parity ^= 1) {
-      const bool last = panel == panels - 1;
-      cp_async_wait<0>();
-      __syncthreads();
-      if (last) coming = work.locate(rows, reflectors, factors, strip + gridDim.x);
-      if (!last || strip + gridDim.x < strips)
-        work.fetch(shared.stages[parity ^ 1], coming, last ? 0 : panel + 1);
-      if (!own) continue;
-      typename Plan::Stage& stage = shared.stages[parity];
-      const int newest = Work::newest_chunk(panel);
-
-      Accumulator w[Work::kPanelTiles] = {};
-#pragma unroll
-      for (int i = 0; i < Work::kOwnChunks; ++i) {
-        const int chunk = kSplit * i + (kSplit > 1 ? work.turn : 0);
-        if (chunk == newest && work.meets_new_chunk(panel))
-#pragma unroll
-          for (int k = 0; k < Work::kChunkTiles; ++k)
-            x[i][k].load(stage.fresh[work.group], 16 * k, work.lane);
-        if (chunk < newest + !kStaircase)
-          work.template project<false>(w, x[i], stage, chunk);
-        else if (kStaircase && chunk == newest)
-          work.template project<kStaircase>(w, x[i], stage, chunk);
-      }
-      if constexpr (kSplit == 2) work.share(w, shared);
-      Operand<Plan::kPlanes> weighed[Work::kPanelTiles];
-      work.weigh(weighed, w, stage.factor);
-#pragma unroll
-      for (int i = 0; i < Work::kOwnChunks; ++i) {
-        const int chunk = kSplit * i + (kSplit > 1 ? work.turn : 0);
-        if (chunk < newest + !kStaircase)
-          work.template update<false>(x[i], weighed, stage, chunk);
-        else if (kStaircase && chunk == newest)
-          work.template update<kStaircase>(x[i], weighed, stage, chunk);
-        if (last && chunk <= newest) work.put(own, x[i], shared.outbox[warp], chunk);
-      }
-    }
+  char* memory = dynamic_smem<char>();
+  memory += -smem_address(memory) % kBoxAlignment;
+  auto& shared = *reinterpret_cast<typename Plan::Shared*>(memory);
+  if (threadIdx.x < 2) {
+    mbarrier_init(&shared.filled[threadIdx.x], 1);
+    mbarrier_init(&shared.emptied[threadIdx.x], Plan::kWarps);
+    shared.leavers[threadIdx.x] = 0;
   }
+  if (threadIdx.x < Plan::kWarps) mbarrier_init(&shared.delivered[threadIdx.x], 1);
+  mbarrier_init_fence();
+  __syncthreads();
+  const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0);
+  StripWarp<Plan>{shared, rows, reflectors, factors, batch, m, warp, int(threadIdx.x % 32)}.run();
 }

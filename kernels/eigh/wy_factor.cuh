@@ -1,12 +1,14 @@
 // Triangular factors of the compact WY form (Schreiber and Van Loan).
 //
 // With reflectors in the rows of V, H_0 H_1 ... = I - V' T V, where the inverse of T is the strict
-// upper triangle of G = V V' with 1 / tau on its diagonal. Column c of T comes from the unit vector
-// x = e_c by back substitution: for j descending, x_j *= tau_j, then x_i -= G_ji x_j for all i < j.
+// upper triangle of G = V V' with 1 / tau on its diagonal. A row of T comes from a unit vector x
+// by substitution: for j ascending, x_j *= tau_j, then x_i -= G_ji x_j for all i > j. A column comes
+// the same way with j descending, and i < j.
 // G and the substitution are in fp32. tau_j = 2 / G_jj is taken from the reflector as it is stored,
 // so rounding leaves it orthogonal; one that is zero gives a zero row and column.
 #pragma once
 #include "../common/launch.cuh"
+#include "../common/tensor_copy.cuh"
 #include "../common/warp.cuh"
 #include "wy_tiles.cuh"
 
@@ -41,45 +43,42 @@ __device__ __forceinline__ void put_entries(void* entries, Operand<kPlanes>& wor
   }
 }
 
-// One block a panel; panels are counted from the last reflector, so only the final one can be
-// short. The warps share the columns of V, 32 at a time, straight from global memory: a sum does
-// not care in which order the mma meets them. Then a thread owns a column of T.
+// One block a panel. The warps share the columns of V, 32 at a time, straight from global memory: a
+// sum does not care in which order the mma meets them. Then a thread owns a row of a group's T.
 //
 // Row j of V arrives defined only in the columns j+1 to n-1. This kernel leaves it as the next one
 // wants it: zero elsewhere in every chunk that the panel touches, and fp32 split in two planes.
-template <class Scalar, int kPanel, int kChunk, int kWarps, int kPlanes = sizeof(Scalar) / 2>
-__global__ void __launch_bounds__(32 * kWarps)
+template <class Scalar, int kPanel, int kWarps, int kPlanes = sizeof(Scalar) / 2>
+__global__ void __launch_bounds__(32 * kWarps, (kPanel > 32 ? 12 : 16) / kWarps)
     panel_factor_kernel(Scalar* reflectors, PanelFactor<kPanel, kPlanes>* factors, int n, int m) {
-  constexpr int kTiles = kPanel / 16;
-  __shared__ __align__(16) float gram[kPanel][kPanel + 4];
-  __shared__ float tau[kPanel];
-  const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-  const int64_t matrix = blockIdx.x;
-  const int panel = gridDim.y - 1 - blockIdx.y;  // The long ones start first.
-  const int first = m - kPanel * (panel + 1), c = threadIdx.x;
-  reflectors += matrix * m * m;
+  using Factor = PanelFactor<kPanel, kPlanes>;
+  constexpr int kGroups = Factor::kGroups, kChunk = kBoxRowBytes / sizeof(Scalar);
+  __shared__ float4 parts[kWarps][Factor::kTiles][2][32];
+  __shared__ __align__(16) float grams[kGroups][16][20];
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
+  const int panels = round_up(m, kChunk) / kPanel, first = blockIdx.x % panels * kPanel;
+  reflectors += int64_t(blockIdx.x / panels) * m * m;
+  Factor& factor = factors[blockIdx.x];
 
-  Accumulator sums[kTiles][kTiles] = {};
-#pragma unroll 2
-  for (int column = max(m - round_up(m - first, kChunk), 0) + 32 * warp; column < m;
-       column += 32 * kWarps) {
+  Accumulator sums[Factor::kTiles] = {};
+#pragma unroll(kPanel > 32 ? 1 : 2)
+  for (int column = first / kChunk * kChunk + 32 * warp; column < m; column += 32 * kWarps) {
     Scalar* entries = reflectors + (first + g) * m + column + 8 * t;
-    Operand<kPlanes> rows[2 * kTiles] = {};
+    Operand<kPlanes> rows[2 * kGroups] = {};
 #pragma unroll
-    for (int i = 0; i < 2 * kTiles; ++i)
-      if (first + 8 * i >= 0) take_entries(entries + 8 * i * m, rows[i]);
-    if (kPlanes == 2 || column < first + kPanel || column + 32 > n)
+    for (int i = 0; i < 2 * kGroups; ++i)
+      if (first + i / 4 * 32 < m) take_entries(entries + 8 * i * m, rows[i]);
 #pragma unroll
-      for (int i = 0; i < 2 * kTiles; ++i)
-        if (first + 8 * i >= 0)
-          put_entries(entries + 8 * i * m, rows[i], first + g + 8 * i + 1 - (column + 8 * t),
-                      n - (column + 8 * t));
+    for (int i = 0; i < 2 * kGroups; ++i)
+      if (first + i / 4 * 32 < m && (kPlanes == 2 || column <= first + i / 4 * 32 || column + 32 > n))
+        put_entries(entries + 8 * i * m, rows[i], first + g + 8 * i + 1 - (column + 8 * t),
+                    n - (column + 8 * t));
 #pragma unroll
     for (int k = 0; k < 4; k += 2)
 #pragma unroll
-      for (int i = 0; i < kTiles; ++i)
+      for (int j = 0; j < kGroups; ++j)
 #pragma unroll
-        for (int j = 0; j <= i; ++j) {
+        for (int i = 0; i <= j; ++i) {
           Operand<kPlanes> a, b;
 #pragma unroll
           for (int p = 0; p < kPlanes; ++p)
@@ -88,43 +87,52 @@ __global__ void __launch_bounds__(32 * kWarps)
               a.plane[p][word] = rows[2 * i + word % 2].plane[p][k + word / 2];
               b.plane[p][word] = rows[2 * j + word / 2].plane[p][k + word % 2];
             }
-          multiply_add(sums[i][j], a, b);
+          multiply_add(sums[Factor::index(i, j)], a, b);
         }
   }
-
-  for (int turn = 0; turn < kWarps; ++turn) {
-    if (warp == turn)
 #pragma unroll
-      for (int i = 0; i < kTiles; ++i)
-#pragma unroll
-        for (int j = 0; j <= i; ++j)
-#pragma unroll
-          for (int word = 0; word < 4; ++word) {
-            float2& sum = *reinterpret_cast<float2*>(
-                &gram[16 * i + word % 2 * 8 + g][16 * j + word / 2 * 8 + 2 * t]);
-            const float* part = sums[i][j].half[word / 2] + word % 2 * 2;
-            const float2 before = turn ? sum : make_float2(0, 0);
-            sum = make_float2(before.x + part[0], before.y + part[1]);
-          }
-    __syncthreads();
-  }
-  if (c < kPanel) tau[c] = tau_for(gram[c][c]);
+  for (int tile = 0; tile < Factor::kTiles; ++tile) sums[tile].store(parts[warp][tile], lane);
   __syncthreads();
-  if (c >= kPanel) return;
 
-  PanelFactor<kPanel, kPlanes>& factor = factors[matrix * gridDim.y + panel];
-  factor.diagonal[c] = -tau[c];
-  float x[kPanel];
 #pragma unroll
-  for (int i = 0; i < kPanel; ++i) x[i] = i == c;
+  for (int j = 0; j < kGroups; ++j)
 #pragma unroll
-  for (int j = kPanel - 1; j >= 0; --j) {
-    const float negated = -x[j] * tau[j], above = j < c ? negated : 0.0f;
-    factor.above[0][j][c] = __float2half_rn(above);
-    if constexpr (kPlanes == 2) factor.above[1][j][c] = __float2half_rn(above - round_to_half(above));
+    for (int i = 0; i <= j; ++i) {
+      const int tile = Factor::index(i, j);
+      if (tile % kWarps != warp) continue;
+      Accumulator sum = {};
 #pragma unroll
-    for (int i = 0; i < j; ++i) x[i] += gram[j][i] * negated;
+      for (int part = 0; part < kWarps; ++part) sum.add(parts[part][tile], lane);
+      Operand<kPlanes> b;
+#pragma unroll
+      for (int word = 0; word < 4; ++word) {
+        const float* pair = sum.half[word % 2] + word / 2 * 2;
+        set_pair(b, word, pair[0], pair[1]);
+        if (i == j)
+          *reinterpret_cast<float2*>(&grams[i][word / 2 * 8 + g][word % 2 * 8 + 2 * t]) =
+              make_float2(pair[0], pair[1]);
+      }
+      if (i < j) factor.tiles[tile][lane] = b;
+    }
+  __syncthreads();
+  if (threadIdx.x >= kPanel) return;
+
+  const int group = threadIdx.x / 16, row = threadIdx.x % 16;
+  float x[16];
+#pragma unroll
+  for (int j = 0; j < 16; ++j) x[j] = j == row;
+#pragma unroll
+  for (int j = 0; j < 16; ++j) {
+    const float negated = -x[j] * tau_for(grams[group][j][j]);
+    x[j] = j > row ? negated : 0.0f;
+#pragma unroll
+    for (int i = j + 1; i < 16; ++i) x[i] += grams[group][j][i] * negated;
   }
+  factor.diagonal[threadIdx.x] = -tau_for(grams[group][row][row]);
+#pragma unroll
+  for (int j = 0; j < 16; j += 2)
+    set_pair(factor.tiles[Factor::index(group, group)][row % 8 * 4 + j % 8 / 2], row / 8 * 2 + j / 8,
+             x[j], x[j + 1]);
 }
 
 // Wide blocks, whose G comes from a library product. A warp owns kWideColumns columns of T, each

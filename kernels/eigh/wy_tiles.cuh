@@ -3,18 +3,29 @@
 #include "../common/fp16.cuh"
 #include "../common/mma.cuh"
 
-// Halves added to a row in shared memory, so that the eight rows of an ldmatrix miss each other.
-constexpr int kRowPad = 8;
-
 // Two mma accumulators: columns 0-7 and 8-15.
 struct Accumulator {
   float half[2][4];
+
+  // For sums over several warps, through shared memory.
+  __device__ __forceinline__ void store(float4 (&to)[2][32], int lane) const {
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+      to[h][lane] = make_float4(half[h][0], half[h][1], half[h][2], half[h][3]);
+  }
+  __device__ __forceinline__ void add(const float4 (&from)[2][32], int lane) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float4 part = from[h][lane];
+      half[h][0] += part.x, half[h][1] += part.y, half[h][2] += part.z, half[h][3] += part.w;
+    }
+  }
 };
 
 // Either an A operand, or two B operands side by side. The low plane is not rescaled: every
 // operand here is of order one, so its absolute error of 2^-25 is all that counts.
 template <int kPlanes>
-struct Operand {
+struct alignas(16) Operand {
   uint32_t plane[kPlanes][4];
 };
 
@@ -45,25 +56,15 @@ __device__ __forceinline__ void multiply_add(Accumulator& c, const Operand<kPlan
                    b.plane[term / 2][2 * h + 1]);
 }
 
-// The B operands of a product with the transpose of a tile in shared memory, or with the tile.
-template <bool kTransposed, int kPlanes, int kRows, int kStride>
-__device__ __forceinline__ Operand<kPlanes> load_operand(const __half (&from)[kPlanes][kRows][kStride],
-                                                         int row, int column, int lane) {
-  Operand<kPlanes> b;
-#pragma unroll
-  for (int p = 0; p < kPlanes; ++p) {
-    const uint32_t corner = Smem(from).address + 2 * ((p * kRows + row) * kStride + column);
-    if constexpr (kTransposed)
-      ldmatrix(b.plane[p], corner + 2 * ((lane / 16 * 8 + lane % 8) * kStride + (lane & 8)));
-    else
-      ldmatrix_trans(b.plane[p], corner + 2 * (lane % 16 * kStride + lane / 16 * 8));
-  }
-  return b;
-}
-
-// What the back-transform needs of a panel's triangular factor T, laid out as in shared memory.
+// What the back-transform needs to know of a panel besides its reflectors, as B operands, lane by
+// lane. With the panel in groups of 16, tile (i, j) takes weights of group j to those of group i.
 template <int kPanel, int kPlanes>
-struct alignas(16) PanelFactor {
-  __half above[kPlanes][kPanel][kPanel + kRowPad];  // -T above the diagonal, zero elsewhere.
-  float diagonal[kPanel];                           // -T on the diagonal, which is -tau.
+struct PanelFactor {
+  static constexpr int kGroups = kPanel / 16, kTiles = kGroups * (kGroups + 1) / 2;
+  static __host__ __device__ constexpr int index(int i, int j) { return j * (j + 1) / 2 + i; }
+
+  // For i < j, the products of the two groups' reflectors. For i = j, the group's triangular
+  // factor -T without its diagonal.
+  Operand<kPlanes> tiles[kTiles][32];
+  float diagonal[kPanel];  // Of -T, which is -tau.
 };

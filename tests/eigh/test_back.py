@@ -32,10 +32,11 @@ def reflected(rows, v):
 @pytest.mark.parametrize(
     ("batch", "n", "dtype"),
     [
-        (3, 33, torch.float32),
+        (20, 65, torch.float32),
         (2, 128, torch.float32),
         (1, 150, torch.float32),
-        (9, 90, torch.float16),
+        (1, 200, torch.float32),
+        (40, 90, torch.float16),
         (1, 192, torch.float16),
         (1, 530, torch.float16),
         (1, 1030, torch.float16),
