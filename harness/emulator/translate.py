@@ -12,8 +12,10 @@ NOT_EMULABLE = "cannot be emulated: "
 _LINE_MARK = re.compile(r'^# (\d+) "(.*)"([ \d]*)$', re.MULTILINE)
 _LITERAL = r"""R"(?P<d>[^\s()\\]*)\((?s:.*?)\)(?P=d)"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"""
 _ALIGNMENT = re.compile(r"\balignas\s*\(((?:[^()]|\([^()]*\))*)\)")
+_SHARED = re.compile(r"(?:\bextern\b[^;{}]*?)?\b(?P<keyword>__shared__)\b(?P<rest>[^;]*);")
 _PER_BLOCK = 'thread_local __attribute__((tls_model("global-dynamic"), used))'
-_SHARED = re.compile(r"(?P<extern>\bextern\s+(?:volatile\s+)?)?\b__shared__\b(?P<rest>[^;]*);")
+_EXTERN = re.compile(r"\bextern\b")
+_FIRST_LENGTH = re.compile(r"\w\s*\[([^\]]*)\]")
 _ASM = re.compile(r'\b(?:asm|__asm|__asm__)\b\s*(?:volatile|__volatile__)?\s*(?=\(\s*")')
 _OPEN_LOOP = re.compile(r"\bwhile\s*\((?!\s*(?:0|false)\s*\)|[\w:<>\s]+[\s*&]+\w+\s*=[^=])")
 _ENDLESS_FOR = re.compile(r"\bfor\s*\(([^;()]*);(?=\s*;)")
@@ -73,18 +75,16 @@ def _blank_literal(literal: re.Match[str]) -> str:
 
 
 def _shared_variables(unit: _Unit) -> None:
+    """Each becomes thread-local, which the runtime turns into a copy for each block."""
     for found in _SHARED.finditer(unit.mask):
+        unit.replace(*found.span("keyword"), _PER_BLOCK)
         # In the middle of a declaration only the attribute form of an alignment is allowed.
-        rest = _ALIGNMENT.sub(
-            r"__attribute__((aligned(\1)))", unit.text[slice(*found.span("rest"))]
-        )
-        if found["extern"]:
-            # Every unsized array is the one symbol that the runtime maps to dynamic memory.
-            rest += ' asm("emu_dynamic_smem")'
-            storage = found["extern"] + _PER_BLOCK.replace(", used", "")
-        else:
-            storage = _PER_BLOCK
-        unit.replace(*found.span(), f"{storage}{rest};")
+        for alignment in _ALIGNMENT.finditer(unit.mask, *found.span("rest")):
+            unit.replace(*alignment.span(), f"__attribute__((aligned({alignment[1]})))")
+        if extern := _EXTERN.search(unit.mask, *found.span()):
+            unit.replace(*extern.span(), "static")
+            for length in _FIRST_LENGTH.finditer(unit.mask, *found.span("rest")):
+                unit.replace(*length.span(1), "emu::kDynamicLength")
 
 
 def _kernel_name_start(unit: _Unit, end: int) -> int:

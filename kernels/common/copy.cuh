@@ -46,7 +46,8 @@ __device__ __forceinline__ void bulk_load(Smem to, const void* from, uint32_t by
 }
 
 // To another block of the cluster; `to` and `barrier` are peer addresses in that block.
-__device__ __forceinline__ void bulk_copy_to_peer(Smem to, Smem from, uint32_t bytes, Smem barrier) {
+__device__ __forceinline__ void bulk_copy_to_peer(Smem to, Smem from, uint32_t bytes,
+                                                  Smem barrier) {
   asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes "
                "[%0], [%1], %2, [%3];"
                :: "r"(to.address), "r"(from.address), "r"(bytes), "r"(barrier.address) : "memory");
@@ -78,7 +79,7 @@ __device__ __forceinline__ void fence_proxy_async() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// The same for global memory as well.
+// The same for global memory as well, at the price of a full memory barrier.
 __device__ __forceinline__ void fence_proxy_async_all() {
   asm volatile("fence.proxy.async;" ::: "memory");
 }

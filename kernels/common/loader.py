@@ -128,7 +128,8 @@ def _bind_launcher(unit: ctypes.CDLL, name: str, types: list[Any]) -> Callable[.
             raise RuntimeError(f"{name}: CUDA error {status}: {status_text(status).decode()}")
 
     def launcher_on_device(*arguments: Any) -> None:
-        with torch.cuda.device_of(next((x for x in arguments if torch.is_tensor(x)), None)):
+        devices = (x.get_device() for x in arguments if isinstance(x, torch.Tensor))
+        with torch.cuda.device(next(devices, -1)):
             launcher(*arguments)
 
     return launcher_on_device if torch.cuda.device_count() > 1 else launcher

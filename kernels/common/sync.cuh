@@ -26,7 +26,9 @@ __device__ __forceinline__ void cluster_arrive_relaxed() {
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 
-__device__ __forceinline__ void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+__device__ __forceinline__ void cluster_wait() {
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+}
 
 // The same place in the shared memory of block `rank`, which must have started and not yet exited.
 __device__ __forceinline__ uint32_t peer_address(Smem local, unsigned rank) {

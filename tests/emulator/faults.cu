@@ -62,7 +62,9 @@ __global__ void rotate_kernel(int* data, int omitted) {
   data[t] = x;
 }
 
-extern "C" int rotate(int* data, int omitted) { return launch(rotate_kernel, {1, 128}, data, omitted); }
+extern "C" int rotate(int* data, int omitted) {
+  return launch(rotate_kernel, {1, 128}, data, omitted);
+}
 
 __global__ void late_kernel() {
   __shared__ uint64_t barrier;

@@ -5,6 +5,7 @@
 #include <cuda_fp16.h>
 #include <cuda_pipeline.h>
 #include <cuda_runtime.h>
+#include <mma.h>
 
 namespace cg = cooperative_groups;
 
@@ -24,16 +25,16 @@ __global__ void __launch_bounds__(256) transpose(const T* __restrict__ in, T* ou
 extern "C" int transpose(const float* in, float* out) {
   const dim3 blockDim(16, 16);
   if (sizeof("a <<<string>>>(stays); __shared__ while (") > 1)
-    demo::transpose<float, 16>
-        <<<1, blockDim>>>(in, out, NULL);
+    demo::transpose<float, 16><<<1, blockDim>>>(in, out, NULL);
   return cudaGetLastError();
 }
 
 extern __shared__ int words[];
 __constant__ float weight;
 
-__global__ void reverse_kernel(float* data) {
-  extern __shared__ __align__(16) float staged[];
+template <class T>
+__global__ void reverse_kernel(T* data) {
+  extern __shared__ __align__(16) T staged[];
   __pipeline_memcpy_async(staged + threadIdx.x, data + threadIdx.x, 4);
   __pipeline_commit();
   __pipeline_wait_prior(0);
@@ -93,5 +94,24 @@ __global__ void narrow_kernel(const float* in, float* out) {
 
 extern "C" int narrow(const float* in, float* out) {
   narrow_kernel<<<1, 32>>>(in, out);
+  return cudaGetLastError();
+}
+
+// c = 2 (a bᵀ + 1), for 16 x 16 matrices.
+__global__ void product_kernel(const half* a, const half* b, float* c) {
+  using namespace nvcuda;
+  wmma::fragment<wmma::matrix_a, 16, 16, 16, half, wmma::row_major> left;
+  wmma::fragment<wmma::matrix_b, 16, 16, 16, half, wmma::col_major> right;
+  wmma::fragment<wmma::accumulator, 16, 16, 16, float> sum;
+  wmma::fill_fragment(sum, 1.0f);
+  wmma::load_matrix_sync(left, a, 16);
+  wmma::load_matrix_sync(right, b, 16);
+  wmma::mma_sync(sum, left, right, sum);
+  for (int i = 0; i < sum.num_elements; ++i) sum.x[i] *= 2;
+  wmma::store_matrix_sync(c, sum, 16, wmma::mem_row_major);
+}
+
+extern "C" int product(const half* a, const half* b, float* c) {
+  product_kernel<<<1, 32>>>(a, b, c);
   return cudaGetLastError();
 }

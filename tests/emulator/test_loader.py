@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -69,6 +70,16 @@ def test_arguments_take_the_declared_types(library):
     out = torch.zeros(5, dtype=torch.float64)
     library.store(out, None, -(2**40), 0.5, 2**63, True)
     assert out.tolist() == [1, -(2**40), 0.5, 2**63, 1]
+
+
+def test_with_several_cards_a_call_selects_its_tensors(monkeypatch):
+    library, selected = Library(UNIT), []
+    out = torch.zeros(5, dtype=torch.float64)
+    out.get_device = lambda: 1
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "device", lambda index: nullcontext(selected.append(index)))
+    library.store(out, None, 0, 0, 0, True)
+    assert (selected, out[4]) == ([1], 1)
 
 
 def test_misuse_is_named(library):

@@ -55,6 +55,13 @@ def test_half_and_bfloat16(library, device):
     assert torch.equal(out[1], x.bfloat16().float())
 
 
+def test_wmma(library, device):
+    a, b = (torch.arange(512.0, device=device) % 7).view(2, 16, 16)
+    c = torch.empty_like(a)
+    library.product(a.half(), b.half(), c)
+    assert torch.equal(c, 2 * (a @ b.T + 1))
+
+
 def test_products_with_an_fp32_result(device):
     a = torch.full((2, 8, 8), 300.0, dtype=torch.float16, device=device)
     c = torch.ones(2, 8, 8, device=device)

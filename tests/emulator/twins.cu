@@ -53,7 +53,8 @@ __global__ void tiles_kernel(const uint32_t* in, uint32_t* out) {
   __syncwarp();
   for (int i = 0; i < kTiles; ++i) {
     const int at = 32 * i + lane;
-    const uint32_t results[] = {plain[i], turned[i], tiles[1][at], tiles[2][at], movmatrix(given[i])};
+    const uint32_t results[] = {plain[i], turned[i], tiles[1][at], tiles[2][at],
+                                movmatrix(given[i])};
     for (int j = 0; j < 5; ++j) out[j * kTiles * 32 + at] = results[j];
   }
 }
@@ -67,25 +68,34 @@ __global__ void scalars_kernel(const float* in, float* out) {
   const float x = in[threadIdx.x];
   const SplitHalf2 split = split_half2(x, -x, kSplitScale);
   const float results[] = {
-      fast_rcp(x), fast_rsqrt(x), fast_sqrt(x), round_to_tf32(x), round_to_half(x),
-      unpack_half2(split.high).x - unpack_half2(split.low).y / kSplitScale,
-      warp_sum<8>(x), warp_max(x), warp_min<4>(x), warp_max_abs(x)};
+      fast_rcp(x),      fast_rsqrt(x),
+      fast_sqrt(x),     round_to_tf32(x),
+      round_to_half(x), unpack_half2(split.high).x - unpack_half2(split.low).y / kSplitScale,
+      warp_sum<8>(x),   warp_max(x),
+      warp_min<4>(x),   warp_max_abs(x)};
   for (int i = 0; i < 10; ++i) out[32 * i + threadIdx.x] = results[i];
 }
 
-extern "C" int scalars(const float* in, float* out) { return launch(scalars_kernel, {1, 32}, in, out); }
+extern "C" int scalars(const float* in, float* out) {
+  return launch(scalars_kernel, {1, 32}, in, out);
+}
 
 __global__ void lanes_kernel(const int* in, int* out) {
   const int lane = threadIdx.x, x = in[lane];
   int in_half = -1;
   if (lane >= 16) in_half = __shfl_sync(0xffff0000u, x, 17);
-  const int results[] = {
-      __shfl_sync(kFullWarp, x, lane + 3, 8), __shfl_up_sync(kFullWarp, x, 3, 16),
-      __shfl_down_sync(kFullWarp, x, 3, 16), __shfl_xor_sync(kFullWarp, x, 9, 8),
-      int(__shfl_xor_sync(kFullWarp, (long long)x << 32, 1) >> 32), in_half,
-      int(__ballot_sync(kFullWarp, x % 2)), int(__match_any_sync(kFullWarp, x % 3)),
-      __reduce_add_sync(kFullWarp, x), __reduce_min_sync(kFullWarp, -x), __syncthreads_count(x % 2),
-      int(__byte_perm(x, ~x, 0x5140))};
+  const int results[] = {__shfl_sync(kFullWarp, x, lane + 3, 8),
+                         __shfl_up_sync(kFullWarp, x, 3, 16),
+                         __shfl_down_sync(kFullWarp, x, 3, 16),
+                         __shfl_xor_sync(kFullWarp, x, 9, 8),
+                         int(__shfl_xor_sync(kFullWarp, (long long)x << 32, 1) >> 32),
+                         in_half,
+                         int(__ballot_sync(kFullWarp, x % 2)),
+                         int(__match_any_sync(kFullWarp, x % 3)),
+                         __reduce_add_sync(kFullWarp, x),
+                         __reduce_min_sync(kFullWarp, -x),
+                         __syncthreads_count(x % 2),
+                         int(__byte_perm(x, ~x, 0x5140))};
   for (int i = 0; i < 12; ++i) out[32 * i + lane] = results[i];
 }
 
@@ -143,7 +153,9 @@ __global__ void handover_kernel(int* out, int count) {
   }
 }
 
-extern "C" int handover(int* out, int count) { return launch(handover_kernel, {1, 64}, out, count); }
+extern "C" int handover(int* out, int count) {
+  return launch(handover_kernel, {1, 64}, out, count);
+}
 
 // Each block passes its number to the next of its cluster, in every way there is: 12 words.
 __global__ void ring_kernel(int* out) {
@@ -188,8 +200,10 @@ __global__ void relay_kernel(int4* slots, int* finished) {
   int count = 1;
   if (blockIdx.x + 1 < gridDim.x) {
     int4 wide;
-    do wide = load_relaxed(theirs); while (!wide.x);
-    while (!load_acquire(reinterpret_cast<int*>(theirs + 1) + 2)) {}
+    do wide = load_relaxed(theirs);
+    while (!wide.x);
+    while (!load_acquire(reinterpret_cast<int*>(theirs + 1) + 2)) {
+    }
     count = wide.w + load_relaxed(reinterpret_cast<int2*>(theirs + 1)).y;
   }
   __syncthreads();

@@ -28,8 +28,12 @@ struct thread_block_tile {
   unsigned meta_group_size() const { return (parent_size + kSize - 1) / kSize; }
   template <class T> static T shfl(T v, int rank) { return __shfl_sync(mask(), v, rank, kSize); }
   template <class T> static T shfl_up(T v, int by) { return __shfl_up_sync(mask(), v, by, kSize); }
-  template <class T> static T shfl_down(T v, int by) { return __shfl_down_sync(mask(), v, by, kSize); }
-  template <class T> static T shfl_xor(T v, int by) { return __shfl_xor_sync(mask(), v, by, kSize); }
+  template <class T> static T shfl_down(T v, int by) {
+    return __shfl_down_sync(mask(), v, by, kSize);
+  }
+  template <class T> static T shfl_xor(T v, int by) {
+    return __shfl_xor_sync(mask(), v, by, kSize);
+  }
   static int any(int vote) { return __any_sync(mask(), vote); }
   static int all(int vote) { return __all_sync(mask(), vote); }
   static unsigned ballot(int vote) { return __ballot_sync(mask(), vote) >> first(); }
@@ -38,7 +42,9 @@ struct thread_block_tile {
 // A group of whole blocks.
 template <class Group>
 struct many_blocks {
-  static size_t thread_rank() { return Group::block_rank() * thread_block::size() + emu::self->rank; }
+  static size_t thread_rank() {
+    return Group::block_rank() * thread_block::size() + emu::self->rank;
+  }
   static size_t size() { return Group::num_blocks() * thread_block::size(); }
   static size_t num_threads() { return size(); }
 };
@@ -49,13 +55,16 @@ struct cluster_group : many_blocks<cluster_group> {
   static unsigned num_blocks() { return emu::cluster_size(); }
   static dim3 dim_blocks() { return num_blocks(); }
   template <class T> static T* map_shared_rank(T* local, int rank) {
-    return reinterpret_cast<T*>(emu::smem_pointer(emu::peer_address(emu::smem_address(local), rank)));
+    return reinterpret_cast<T*>(
+        emu::smem_pointer(emu::peer_address(emu::smem_address(local), rank)));
   }
 };
 
 struct grid_group : many_blocks<grid_group> {
   static void sync() { emu::grid_sync(); }
-  static size_t block_rank() { return (size_t(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x; }
+  static size_t block_rank() {
+    return (size_t(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+  }
   static size_t num_blocks() { return size_t(gridDim.x) * gridDim.y * gridDim.z; }
 };
 
@@ -69,9 +78,15 @@ thread_block_tile<kSize> tiled_partition(const Parent& parent) {
   return {parent.thread_rank(), parent.size()};
 }
 
-template <class T> struct plus { T operator()(T a, T b) const { return a + b; } };
-template <class T> struct less { T operator()(T a, T b) const { return emu::least(a, b); } };
-template <class T> struct greater { T operator()(T a, T b) const { return emu::greatest(a, b); } };
+template <class T> struct plus {
+  T operator()(T a, T b) const { return a + b; }
+};
+template <class T> struct less {
+  T operator()(T a, T b) const { return emu::least(a, b); }
+};
+template <class T> struct greater {
+  T operator()(T a, T b) const { return emu::greatest(a, b); }
+};
 
 template <class Tile, class T, class Combine>
 T reduce(const Tile& tile, T value, Combine combine) {

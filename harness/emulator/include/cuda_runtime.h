@@ -40,19 +40,33 @@ enum cudaError_t {
 using cudaError = cudaError_t;
 using cudaStream_t = struct CUstream_st*;
 enum cudaMemcpyKind {
-  cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice,
+  cudaMemcpyHostToHost,
+  cudaMemcpyHostToDevice,
+  cudaMemcpyDeviceToHost,
+  cudaMemcpyDeviceToDevice,
   cudaMemcpyDefault,
 };
 enum cudaFuncAttribute {
-  cudaFuncAttributeMaxDynamicSharedMemorySize, cudaFuncAttributePreferredSharedMemoryCarveout,
+  cudaFuncAttributeMaxDynamicSharedMemorySize,
+  cudaFuncAttributePreferredSharedMemoryCarveout,
   cudaFuncAttributeNonPortableClusterSizeAllowed,
 };
-enum { cudaSharedmemCarveoutDefault = -1, cudaSharedmemCarveoutMaxL1, cudaSharedmemCarveoutMaxShared = 100 };
+enum {
+  cudaSharedmemCarveoutDefault = -1,
+  cudaSharedmemCarveoutMaxL1,
+  cudaSharedmemCarveoutMaxShared = 100
+};
 enum cudaDeviceAttr {
-  cudaDevAttrMultiProcessorCount, cudaDevAttrMaxSharedMemoryPerBlock,
-  cudaDevAttrMaxSharedMemoryPerBlockOptin, cudaDevAttrMaxSharedMemoryPerMultiprocessor,
-  cudaDevAttrMaxThreadsPerBlock, cudaDevAttrMaxThreadsPerMultiProcessor, cudaDevAttrWarpSize,
-  cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor, cudaDevAttrL2CacheSize,
+  cudaDevAttrMultiProcessorCount,
+  cudaDevAttrMaxSharedMemoryPerBlock,
+  cudaDevAttrMaxSharedMemoryPerBlockOptin,
+  cudaDevAttrMaxSharedMemoryPerMultiprocessor,
+  cudaDevAttrMaxThreadsPerBlock,
+  cudaDevAttrMaxThreadsPerMultiProcessor,
+  cudaDevAttrWarpSize,
+  cudaDevAttrComputeCapabilityMajor,
+  cudaDevAttrComputeCapabilityMinor,
+  cudaDevAttrL2CacheSize,
 };
 
 struct cudaDeviceProp {
@@ -71,14 +85,23 @@ inline const char* cudaGetErrorString(cudaError_t status) { return emu::error_te
 inline const char* cudaGetErrorName(cudaError_t status) { return emu::error_text(status); }
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 inline cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
-inline cudaError_t cudaSetDevice(int device) { return device ? cudaErrorInvalidDevice : cudaSuccess; }
+inline cudaError_t cudaSetDevice(int device) {
+  return device ? cudaErrorInvalidDevice : cudaSuccess;
+}
 inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp* p, int) { return *p = {}, cudaSuccess; }
 
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   const cudaDeviceProp p;
-  const int values[] = {p.multiProcessorCount, int(p.sharedMemPerBlock), int(p.sharedMemPerBlockOptin),
-                        int(p.sharedMemPerMultiprocessor), p.maxThreadsPerBlock,
-                        p.maxThreadsPerMultiProcessor, p.warpSize, p.major, p.minor, p.l2CacheSize};
+  const int values[] = {p.multiProcessorCount,
+                        int(p.sharedMemPerBlock),
+                        int(p.sharedMemPerBlockOptin),
+                        int(p.sharedMemPerMultiprocessor),
+                        p.maxThreadsPerBlock,
+                        p.maxThreadsPerMultiProcessor,
+                        p.warpSize,
+                        p.major,
+                        p.minor,
+                        p.l2CacheSize};
   return *value = values[attribute], cudaSuccess;
 }
 
@@ -88,7 +111,9 @@ cudaError_t cudaMalloc(T** pointer, size_t bytes) {
   return memset((void*)*pointer, 0xff, bytes), cudaSuccess;
 }
 template <class T>
-cudaError_t cudaMallocAsync(T** pointer, size_t bytes, cudaStream_t) { return cudaMalloc(pointer, bytes); }
+cudaError_t cudaMallocAsync(T** pointer, size_t bytes, cudaStream_t) {
+  return cudaMalloc(pointer, bytes);
+}
 inline cudaError_t cudaFree(void* pointer) { return free(pointer), cudaSuccess; }
 inline cudaError_t cudaFreeAsync(void* pointer, cudaStream_t) { return cudaFree(pointer); }
 
@@ -96,7 +121,9 @@ inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_
   if (bytes) memset(to, byte, bytes);
   return cudaSuccess;
 }
-inline cudaError_t cudaMemset(void* to, int byte, size_t bytes) { return cudaMemsetAsync(to, byte, bytes); }
+inline cudaError_t cudaMemset(void* to, int byte, size_t bytes) {
+  return cudaMemsetAsync(to, byte, bytes);
+}
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                                    cudaStream_t = nullptr) {
   if (bytes) memmove(to, from, bytes);
@@ -116,10 +143,13 @@ cudaError_t cudaMemcpyFromSymbol(void* to, const T& symbol, size_t bytes, size_t
   return cudaMemcpy(to, (const char*)&symbol + offset, bytes, kind);
 }
 template <class T>
-cudaError_t cudaGetSymbolAddress(void** address, T& symbol) { return *address = (void*)&symbol, cudaSuccess; }
+cudaError_t cudaGetSymbolAddress(void** address, T& symbol) {
+  return *address = (void*)&symbol, cudaSuccess;
+}
 
 template <class Kernel>
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, int threads, size_t smem) {
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, int threads,
+                                                          size_t smem) {
   return *blocks = emu::reported_blocks_per_sm(threads, smem), cudaSuccess;
 }
 

@@ -12,7 +12,8 @@ void try_collective(Warp& warp, unsigned lane) {
   if ((warp.gathered & lanes) != lanes) return;
   unsigned elsewhere = 0;
   for (unsigned l = 0; l < 32; ++l)
-    elsewhere |= unsigned((warp.masks[l] != mask) | (warp.operations[l] != warp.operations[lane])) << l;
+    elsewhere |= unsigned((warp.masks[l] != mask) | (warp.operations[l] != warp.operations[lane]))
+                 << l;
   if (elsewhere & lanes) return;
   warp.gathered &= ~lanes;
   warp.operations[lane](warp.registers, lanes);
@@ -25,7 +26,8 @@ Barrier& named_barrier(int id, int threads) {
     fail("named barrier %d for %d threads, in a block of %d", id, threads, in_block);
   Barrier& barrier = my_block().barriers[id];
   if (barrier.arrived && barrier.expected != unsigned(threads))
-    fail("named barrier %d is used for %d threads and for %u at once", id, threads, barrier.expected);
+    fail("named barrier %d is used for %d threads and for %u at once", id, threads,
+         barrier.expected);
   barrier.expected = threads;
   return barrier;
 }
@@ -103,10 +105,12 @@ void named_sync(int id, int threads) {
 
 void named_arrive(int id, int threads) {
   reg(0) = id, reg(1) = threads;
-  collective([](Registers&, unsigned) {
-    Barrier& barrier = named_barrier(reg(0), reg(1));
-    barrier.release_if((barrier.arrived += 32) >= barrier.expected);
-  }, kAllLanes);
+  collective(
+      [](Registers&, unsigned) {
+        Barrier& barrier = named_barrier(reg(0), reg(1));
+        barrier.release_if((barrier.arrived += 32) >= barrier.expected);
+      },
+      kAllLanes);
 }
 
 void cluster_arrive() {

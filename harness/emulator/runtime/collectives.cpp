@@ -26,7 +26,8 @@ void widen_tile(float (&tile)[8][8], const uint32_t* words) {
     memcpy(tile[row], &floats, sizeof floats);
   }
 #else
-  for (int i = 0; i < 64; ++i) tile[i / 8][i % 8] = emu_float::Binary16::widen(words[i / 2] >> i % 2 * 16);
+  for (int i = 0; i < 64; ++i)
+    tile[i / 8][i % 8] = emu_float::Binary16::widen(words[i / 2] >> i % 2 * 16);
 #endif
 }
 
@@ -41,7 +42,8 @@ void transpose_tile(uint32_t* words) {
 // Tensor cores add the products almost exactly, then round an fp32 sum towards zero. Operand a is
 // tiles of 8 rows and kWidth columns, column of tiles after column; b is tiles of the transpose.
 template <int kTiles, int kWidth, bool kHalfSum>
-void accumulate(Registers& r, const float (&a)[2 * kTiles][8][kWidth], const float (&b)[kTiles][8][kWidth]) {
+void accumulate(Registers& r, const float (&a)[2 * kTiles][8][kWidth],
+                const float (&b)[kTiles][8][kWidth]) {
   // Columns 2t + parity of one row are in lanes 4g + t of one register, so they make a vector.
   Doubles4 columns[kTiles * kWidth][2];
   for (int k = 0; k < kTiles * kWidth; ++k)
@@ -57,7 +59,8 @@ void accumulate(Registers& r, const float (&a)[2 * kTiles][8][kWidth], const flo
       if constexpr (kHalfSum) {
         for (int t = 0; t < 4; ++t) {
           const auto c = bits_as<__half2>(r[half][4 * g + t]);
-          r[half][4 * g + t] = bits_as<uint32_t>(__half2(float(c.x) + sums[0][t], float(c.y) + sums[1][t]));
+          r[half][4 * g + t] =
+              bits_as<uint32_t>(__half2(float(c.x) + sums[0][t], float(c.y) + sums[1][t]));
         }
       } else {
         for (int parity = 0; parity < 2; ++parity) {
@@ -131,7 +134,8 @@ void move_tiles(Registers& r, unsigned lanes) {
   for (int tile = 0; tile < kTiles; ++tile) {
     if (kTranspose && kStore) transpose_tile(r[tile]);
     for (int row = 0; row < 8; ++row) {
-      char* memory = checked_smem(r[4][8 * tile + row], 16, 16, false, kStore ? "stmatrix" : "ldmatrix");
+      char* memory =
+          checked_smem(r[4][8 * tile + row], 16, 16, false, kStore ? "stmatrix" : "ldmatrix");
       kStore ? memcpy(memory, &r[tile][4 * row], 16) : memcpy(&r[tile][4 * row], memory, 16);
     }
     if (kTranspose && !kStore) transpose_tile(r[tile]);
@@ -142,6 +146,8 @@ void move_tiles(Registers& r, unsigned lanes) {
   template void move_tiles<tiles, false, true>(Registers&, unsigned);  \
   template void move_tiles<tiles, true, false>(Registers&, unsigned);  \
   template void move_tiles<tiles, true, true>(Registers&, unsigned);
-EMU_MOVES(1) EMU_MOVES(2) EMU_MOVES(4)
+EMU_MOVES(1)
+EMU_MOVES(2)
+EMU_MOVES(4)
 
 }  // namespace emu

@@ -22,7 +22,8 @@ void check_bulk(const void* global, uint32_t bytes) {
 
 // The word in shared memory holds a tag and the number of the block's record.
 MBarrier& find_mbarrier(uint32_t address, bool may_be_peer) {
-  const uint2 word = *reinterpret_cast<uint2*>(checked_smem(address, 8, 8, may_be_peer, "an mbarrier"));
+  const uint2 word =
+      *reinterpret_cast<uint2*>(checked_smem(address, 8, 8, may_be_peer, "an mbarrier"));
   auto& records = owner_of(address).mbarriers;
   if (word.x != kMBarrierTag || word.y >= records.size())
     fail("an mbarrier is used before it is initialised, or has been overwritten");
@@ -31,7 +32,8 @@ MBarrier& find_mbarrier(uint32_t address, bool may_be_peer) {
 
 void update(MBarrier& barrier, int arrivals, int bytes) {
   barrier.missing -= arrivals, barrier.bytes_due += bytes;
-  if (barrier.missing < 0) fail("more than %d arrivals in one phase of an mbarrier", barrier.arrivals);
+  if (barrier.missing < 0)
+    fail("more than %d arrivals in one phase of an mbarrier", barrier.arrivals);
   if (abs(barrier.bytes_due) > kMaxCount) fail("an mbarrier counts too many bytes");
   if (barrier.missing || barrier.bytes_due) return;
   barrier.missing = barrier.arrivals, barrier.parity ^= 1;
@@ -54,13 +56,14 @@ void send(Copy copy, uint32_t to, size_t alignment, uint32_t barrier_address, co
 }  // namespace
 
 void cp_async(uint32_t to, const void* from, int bytes, int valid_bytes) {
-  if (valid_bytes < 0 || valid_bytes > bytes) fail("cp.async of %d out of %d bytes", valid_bytes, bytes);
+  if (valid_bytes < 0 || valid_bytes > bytes)
+    fail("cp.async of %d out of %d bytes", valid_bytes, bytes);
   require_aligned(from, bytes, "cp.async");
   char* target = checked_smem(to, bytes, bytes, false, "cp.async");
   memset(target, kPoison, bytes);
   auto& copies = me().copies[kCpAsync];
-  copies.flying.push_back(
-      {target, static_cast<const char*>(from), uint32_t(bytes), uint32_t(valid_bytes), copies.committed});
+  copies.flying.push_back({target, static_cast<const char*>(from), uint32_t(bytes),
+                           uint32_t(valid_bytes), copies.committed});
 }
 
 void bulk_store(void* to, uint32_t from, uint32_t bytes) {

@@ -46,7 +46,11 @@ namespace {
 constexpr size_t kGuardedStacks = 16384;
 std::vector<char*> spare_stacks;
 size_t stack_count;
-struct { void* sp; const void* stack; size_t bytes; } host;
+struct {
+  void* sp;
+  const void* stack;
+  size_t bytes;
+} host;
 
 char* take_stack() {
   if (spare_stacks.empty()) {
@@ -76,7 +80,8 @@ char* reserve_pages(size_t bytes) {
 void prepare_fiber(Fiber& fiber, size_t stagger, void (*entry)()) {
   fiber.stack = take_stack();
   // Staggered tops keep the stacks out of each other's cache sets.
-  void** frame = reinterpret_cast<void**>(fiber.stack + kStackBytes - stagger % 32 * 128) - kFrameWords;
+  void** frame =
+      reinterpret_cast<void**>(fiber.stack + kStackBytes - stagger % 32 * 128) - kFrameWords;
   memset(frame, 0, kFrameWords * sizeof(void*));
   frame[kReturnWord] = reinterpret_cast<void*>(entry);
   fiber.sp = frame;
@@ -98,7 +103,8 @@ void enter_fiber() {
 
 static void announce_switch(Fiber* from, Fiber* to) {
   left_host = !from;
-  __sanitizer_start_switch_fiber(nullptr, to ? to->stack : host.stack, to ? kStackBytes : host.bytes);
+  __sanitizer_start_switch_fiber(nullptr, to ? to->stack : host.stack,
+                                 to ? kStackBytes : host.bytes);
 }
 #else
 void enter_fiber() {}

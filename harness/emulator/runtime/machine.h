@@ -43,9 +43,14 @@ struct Fiber : Thread {
   void* caller;
   char* stack;
   unsigned cluster_phase;
-  struct { std::vector<Copy> flying; uint32_t committed; } copies[2];
+  struct {
+    std::vector<Copy> flying;
+    uint32_t committed;
+  } copies[2];
   // Brent's cycle search over what this thread has polled since the last publication.
-  struct { uint64_t epoch, mark, polls, repeats; } spin;
+  struct {
+    uint64_t epoch, mark, polls, repeats;
+  } spin;
 };
 
 struct Warp {
@@ -124,7 +129,8 @@ void open_smem(Cluster& cluster);
 void close_smem(Block& block);
 void release_smem(Cluster& cluster);
 Block& owner_of(uint32_t address);
-char* checked_smem(uint32_t address, size_t bytes, size_t alignment, bool may_be_peer, const char* what);
+char* checked_smem(uint32_t address, size_t bytes, size_t alignment, bool may_be_peer,
+                   const char* what);
 
 // reports.cpp
 std::string text(const char* format, ...) __attribute__((format(printf, 1, 2)));

@@ -46,7 +46,7 @@ std::string source_lines(void* address) {
   std::string lines;
   for (char buffer[4096]; fgets(buffer, sizeof buffer, answer);) {
     const std::string line(buffer, strcspn(buffer, "\n"));
-    if (line[0] != '?' && line.find("/emulator/include/") == line.npos)
+    if (line[0] != '?' && line[0] != ':' && line.find("/emulator/include/") == line.npos)
       lines += "\n    at " + line.substr(0, line.find(" (discriminator"));
   }
   pclose(answer);
@@ -95,7 +95,10 @@ void fail(const char* format, ...) {
 }
 
 std::string deadlock_report() {
-  struct Group { const Fiber* first; size_t threads; };
+  struct Group {
+    const Fiber* first;
+    size_t threads;
+  };
   std::map<void*, Group> places;
   for (auto& cluster : clusters)
     for (const Fiber& fiber : cluster->fibers)
@@ -138,7 +141,7 @@ FaultCatcher::~FaultCatcher() {}
 #else
 FaultCatcher::FaultCatcher() {
   static stack_t stack{reserve_pages(kStackBytes), 0, kStackBytes};
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_sigaction = on_fault, action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
   launcher = pthread_self();
   sigaltstack(&stack, &old_stack);
@@ -151,9 +154,15 @@ FaultCatcher::~FaultCatcher() {
 }
 
 // Units are always built with the compiler's alignment check, which calls this.
-struct AlignmentCheck { const char* file; uint32_t line, column; void* type; uint8_t log_alignment; };
+struct AlignmentCheck {
+  const char* file;
+  uint32_t line, column;
+  void* type;
+  uint8_t log_alignment;
+};
 extern "C" void __ubsan_handle_type_mismatch_v1_abort(const AlignmentCheck* check, void* pointer) {
-  fail("misaligned address: the access needs a multiple of %d, not %p", 1 << check->log_alignment, pointer);
+  fail("misaligned address: the access needs a multiple of %d, not %p", 1 << check->log_alignment,
+       pointer);
 }
 #endif
 

@@ -32,20 +32,20 @@ uint64_t epoch, steps;
 
 size_t volume(dim3 d) { return size_t(d.x) * d.y * d.z; }
 
-uint3 unflatten(size_t i, dim3 d) {
-  return make_uint3(i % d.x, i / d.x % d.y, i / d.x / d.y);
-}
+uint3 unflatten(size_t i, dim3 d) { return make_uint3(i % d.x, i / d.x % d.y, i / d.x / d.y); }
 
 int blocks_per_sm(size_t threads, size_t smem_bytes) {
   if (!threads || threads > 1024) return 0;
-  return std::min({size_t(32), 64 / ((threads + 31) / 32), (kMaxSmemBytes + 1024) / (smem_bytes + 1024)});
+  return std::min(
+      {size_t(32), 64 / ((threads + 31) / 32), (kMaxSmemBytes + 1024) / (smem_bytes + 1024)});
 }
 
 void read_order() {
   const char* setting = getenv("POPKIT_EMULATOR_ORDER");
   const std::string name = setting ? setting : "ascending";
-  order = name == "ascending" ? Order::kAscending
-          : name == "descending" ? Order::kDescending : Order::kShuffled;
+  order = name == "ascending"    ? Order::kAscending
+          : name == "descending" ? Order::kDescending
+                                 : Order::kShuffled;
   rng.seed(std::hash<std::string>()(name));
 }
 
@@ -59,7 +59,8 @@ bool can_admit() { return unstarted && clusters.size() < capacity; }
 
 // Null hands control to the host loop, which retires and admits clusters.
 Warp* next_warp() {
-  if (cluster_finished || ready.empty() || (!ready.front()->runnable && can_admit())) return nullptr;
+  if (cluster_finished || ready.empty() || (!ready.front()->runnable && can_admit()))
+    return nullptr;
   Warp* warp = ready.front();
   ready.pop_front();
   warp->queued = false;
@@ -71,7 +72,8 @@ Warp* next_warp() {
 
 Fiber* take_lane(Warp* warp) {
   if (!warp) return nullptr;
-  const int lane = warp->lanes_descend ? 31 - __builtin_clz(warp->runnable) : __builtin_ctz(warp->runnable);
+  const int lane =
+      warp->lanes_descend ? 31 - __builtin_clz(warp->runnable) : __builtin_ctz(warp->runnable);
   warp->runnable &= ~(1u << lane);
   threadIdx = warp->lanes[lane].index;
   return warp->lanes + lane;
@@ -135,13 +137,16 @@ void retire_clusters() {
 
 int check_launch(const Launch& l) {
   if (!volume(l.grid) || l.grid.x > INT_MAX || l.grid.y > 65535 || l.grid.z > 65535)
-    return reject_launch(cudaErrorInvalidConfiguration,
-                         text("a grid of (%u, %u, %u) blocks", l.grid.x, l.grid.y, l.grid.z).c_str());
+    return reject_launch(
+        cudaErrorInvalidConfiguration,
+        text("a grid of (%u, %u, %u) blocks", l.grid.x, l.grid.y, l.grid.z).c_str());
   if (!volume(l.block) || volume(l.block) > 1024 || l.block.z > 64)
-    return reject_launch(cudaErrorInvalidConfiguration,
-                         text("a block of (%u, %u, %u) threads", l.block.x, l.block.y, l.block.z).c_str());
+    return reject_launch(
+        cudaErrorInvalidConfiguration,
+        text("a block of (%u, %u, %u) threads", l.block.x, l.block.y, l.block.z).c_str());
   if (l.smem_bytes > kMaxSmemBytes)
-    return reject_launch(cudaErrorInvalidValue, text("%zu bytes of shared memory", l.smem_bytes).c_str());
+    return reject_launch(cudaErrorInvalidValue,
+                         text("%zu bytes of shared memory", l.smem_bytes).c_str());
   if (!l.cluster || l.cluster > kMaxCluster || l.grid.x % l.cluster)
     return reject_launch(cudaErrorInvalidClusterSize,
                          text("clusters of %u in a row of %u blocks", l.cluster, l.grid.x).c_str());
@@ -150,7 +155,8 @@ int check_launch(const Launch& l) {
   if (l.cooperative && unstarted > capacity)
     return reject_launch(cudaErrorCooperativeLaunchTooLarge,
                          text("a cooperative grid of %zu blocks, where %zu fit", volume(l.grid),
-                              capacity * l.cluster).c_str());
+                              capacity * l.cluster)
+                             .c_str());
   return cudaSuccess;
 }
 
@@ -250,8 +256,10 @@ int run_grid(const Launch& wanted, void (*kernel)(void*), void* arguments) {
   const FaultCatcher catcher;
   while (!failure && (unstarted || !clusters.empty())) {
     if (can_admit()) admit(numbers[numbers.size() - unstarted--]);
-    if (ready.empty()) record_error(failure = cudaErrorLaunchFailure, deadlock_report());
-    else switch_fiber(nullptr, take_lane(next_warp()));
+    if (ready.empty())
+      record_error(failure = cudaErrorLaunchFailure, deadlock_report());
+    else
+      switch_fiber(nullptr, take_lane(next_warp()));
     retire_clusters();
   }
   ready.clear();

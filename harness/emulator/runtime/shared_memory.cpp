@@ -12,17 +12,25 @@
 
 #include "machine.h"
 
-struct TlsIndex { size_t module, offset; };
+struct TlsIndex {
+  size_t module, offset;
+};
 extern "C" void* __tls_get_addr(TlsIndex*);
 
 namespace emu {
 namespace {
 
 constexpr uint32_t kRedZoneBytes = 1024, kDynamicOffset = kRedZoneBytes;
-constexpr const char* kDynamicName = "emu_dynamic_smem";
 
-struct Region { uint32_t begin, end; };
-struct Variable { uint64_t launch; uint32_t offset; size_t bytes; bool dynamic; };
+struct Region {
+  uint32_t begin, end;
+};
+struct Variable {
+  uint64_t launch;
+  uint32_t offset;
+  size_t bytes;
+  bool dynamic;
+};
 
 std::vector<Region> regions;  // The dynamic memory, then the variables.
 std::map<const TlsIndex*, Variable> variables;
@@ -43,10 +51,9 @@ Variable read_symbol(const TlsIndex* index) {
   for (const Elf64_Shdr* table = sections; table < sections + header->e_shnum; ++table) {
     if (table->sh_type != SHT_SYMTAB) continue;
     const auto* symbols = reinterpret_cast<const Elf64_Sym*>(&image[table->sh_offset]);
-    const char* names = &image[sections[table->sh_link].sh_offset];
     for (const Elf64_Sym* s = symbols; s < symbols + table->sh_size / sizeof *s; ++s)
       if (ELF64_ST_TYPE(s->st_info) == STT_TLS && s->st_value == index->offset && s->st_size)
-        return {0, 0, s->st_size, strstr(names + s->st_name, kDynamicName) != nullptr};
+        return {0, 0, s->st_size, s->st_size % kDynamicLength == 0};
   }
   fail("%s has no symbol for a __shared__ variable", unit.dli_fname);
 }
@@ -62,7 +69,8 @@ void open_region(Block& block, Region region) {
 uint32_t place(size_t bytes) {
   static_bytes += bytes;
   if (static_bytes > kDefaultSmemBytes || static_bytes + launch.smem_bytes > kMaxSmemBytes)
-    fail("too much shared memory: %zu bytes static and %zu dynamic", static_bytes, launch.smem_bytes);
+    fail("too much shared memory: %zu bytes static and %zu dynamic", static_bytes,
+         launch.smem_bytes);
   const uint32_t begin = (used_bytes() + 2 * kRedZoneBytes - 1) / kRedZoneBytes * kRedZoneBytes;
   if (begin + bytes + kRedZoneBytes > kSmemStride) fail("too many __shared__ variables");
   regions.push_back({begin, uint32_t(begin + bytes)});
@@ -122,17 +130,20 @@ uint32_t peer_address(uint32_t address, unsigned rank) {
 
 Block& owner_of(uint32_t address) { return my_block().cluster->blocks[address / kSmemStride]; }
 
-char* checked_smem(uint32_t address, size_t bytes, size_t alignment, bool may_be_peer, const char* what) {
+char* checked_smem(uint32_t address, size_t bytes, size_t alignment, bool may_be_peer,
+                   const char* what) {
   const uint32_t rank = address / kSmemStride, offset = address % kSmemStride;
   if (rank >= launch.cluster || (!may_be_peer && rank != my_block().rank))
-    fail("%s: not an address in the shared memory of this %s", what, may_be_peer ? "cluster" : "block");
+    fail("%s: not an address in the shared memory of this %s", what,
+         may_be_peer ? "cluster" : "block");
   const Block& owner = owner_of(address);
   if (!owner.live) fail("%s: block %u of the cluster has exited", what, rank);
   if (offset & (alignment - 1))
     fail("misaligned address: %s needs a multiple of %zu in shared memory", what, alignment);
   for (Region region : regions)
     if (offset >= region.begin && offset + bytes <= region.end) return owner.smem + offset;
-  fail("%s: %zu bytes at offset %d are outside shared memory", what, bytes, int(offset - kDynamicOffset));
+  fail("%s: %zu bytes at offset %d are outside shared memory", what, bytes,
+       int(offset - kDynamicOffset));
 }
 
 extern "C" void* __wrap___tls_get_addr(TlsIndex* index) {

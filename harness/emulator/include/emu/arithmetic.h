@@ -21,19 +21,31 @@ T rounded(T x) {
 template <class Integer>
 Integer saturate(double x) {
   using Limits = std::numeric_limits<Integer>;
-  return x != x ? 0 : x <= Limits::min() ? Limits::min() : x >= Limits::max() ? Limits::max() : Integer(x);
+  return x != x               ? 0
+         : x <= Limits::min() ? Limits::min()
+         : x >= Limits::max() ? Limits::max()
+                              : Integer(x);
+}
+
+inline float round_to_tf32(float x) {
+  return isfinite(x) ? bits_as<float>((bits_as<uint32_t>(x) + 0x1000) & 0xffffe000) : x;
 }
 
 template <class A, class B>
-using Arithmetic = std::enable_if_t<std::is_convertible_v<A, double> && !std::is_class_v<A> &&
-                                    !std::is_class_v<B>, decltype(A() + B())>;
+using Arithmetic =
+    std::enable_if_t<std::is_convertible_v<A, double> && !std::is_class_v<A> && !std::is_class_v<B>,
+                     decltype(A() + B())>;
 
 }  // namespace emu
 
 template <class A, class B, class T = emu::Arithmetic<A, B>>
-constexpr T min(A a, B b) { return T(b) < T(a) || a != a ? b : a; }
+constexpr T min(A a, B b) {
+  return T(b) < T(a) || a != a ? b : a;
+}
 template <class A, class B, class T = emu::Arithmetic<A, B>>
-constexpr T max(A a, B b) { return T(a) < T(b) || a != a ? b : a; }
+constexpr T max(A a, B b) {
+  return T(a) < T(b) || a != a ? b : a;
+}
 inline unsigned umin(unsigned a, unsigned b) { return min(a, b); }
 inline unsigned umax(unsigned a, unsigned b) { return max(a, b); }
 
@@ -61,12 +73,12 @@ inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 #define __tanhf tanhf
 #define __sincosf sincosf
 
-#define EMU_ROUNDED(p, T)                                                   \
+#define EMU_ROUNDED(p, T)                                                        \
   inline T __##p##add_rn(T a, T b) { return emu::rounded(a) + emu::rounded(b); } \
   inline T __##p##sub_rn(T a, T b) { return emu::rounded(a) - emu::rounded(b); } \
-  inline T __##p##mul_rn(T a, T b) { return emu::rounded(a * b); }          \
-  inline T __##p##div_rn(T a, T b) { return a / b; }                        \
-  inline T __##p##rcp_rn(T a) { return 1 / a; }                             \
+  inline T __##p##mul_rn(T a, T b) { return emu::rounded(a * b); }               \
+  inline T __##p##div_rn(T a, T b) { return a / b; }                             \
+  inline T __##p##rcp_rn(T a) { return 1 / a; }                                  \
   inline T __##p##sqrt_rn(T a) { return sqrt(a); }
 EMU_ROUNDED(f, float)
 EMU_ROUNDED(d, double)

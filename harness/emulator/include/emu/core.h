@@ -15,6 +15,8 @@ namespace emu {
 
 constexpr unsigned kAllLanes = 0xffffffffu;
 constexpr size_t kMaxSmemBytes = 227 << 10, kDefaultSmemBytes = 48 << 10;
+// An `extern __shared__` array is given this length, which no static one can have.
+constexpr size_t kDynamicLength = 262147;
 
 // Operands and results of a warp collective, as [register][lane]. A lane writes its own column and
 // waits; the last to come computes the whole warp's result, once.
@@ -46,7 +48,9 @@ int reported_blocks_per_sm(size_t threads, size_t smem_bytes);
 
 void collective(Collective operation, unsigned mask);
 unsigned active_lanes();
-struct Tally { unsigned yes, voters; };
+struct Tally {
+  unsigned yes, voters;
+};
 Tally block_sync(bool vote);
 void named_sync(int id, int threads);
 void named_arrive(int id, int threads);

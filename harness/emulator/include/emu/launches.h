@@ -19,7 +19,8 @@ struct Chevrons {
   template <class Kernel, class... Args>
   cudaError_t call(Kernel kernel, Args... args) const {
     if (launch.smem_bytes > allowed_smem_bytes)
-      return refuse(cudaErrorInvalidValue, "more dynamic shared memory than cudaFuncSetAttribute allowed");
+      return refuse(cudaErrorInvalidValue,
+                    "more dynamic shared memory than cudaFuncSetAttribute allowed");
     return cudaError_t(run(launch, [&] { kernel(args...); }));
   }
   template <class... Params, size_t... kIndex>
@@ -40,17 +41,24 @@ cudaError_t cudaFuncSetAttribute(Kernel, cudaFuncAttribute attribute, int value)
 
 // The translator removes the usual cast of `kernel` to void*, so that its parameters are known.
 template <class... Params>
-cudaError_t cudaLaunchCooperativeKernel(void (*kernel)(Params...), dim3 grid, dim3 block, void** args,
-                                        size_t smem_bytes = 0, cudaStream_t = nullptr) {
+cudaError_t cudaLaunchCooperativeKernel(void (*kernel)(Params...), dim3 grid, dim3 block,
+                                        void** args, size_t smem_bytes = 0,
+                                        cudaStream_t = nullptr) {
   emu::Chevrons config(grid, block, smem_bytes);
   config.launch.cooperative = true;
   return config.call_packed(kernel, args, std::index_sequence_for<Params...>());
 }
 
-enum cudaLaunchAttributeID { cudaLaunchAttributeCooperative = 2, cudaLaunchAttributeClusterDimension = 4 };
+enum cudaLaunchAttributeID {
+  cudaLaunchAttributeCooperative = 2,
+  cudaLaunchAttributeClusterDimension = 4
+};
 struct cudaLaunchAttribute {
   cudaLaunchAttributeID id;
-  union { int cooperative; uint3 clusterDim; } val;
+  union {
+    int cooperative;
+    uint3 clusterDim;
+  } val;
 };
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
@@ -61,21 +69,16 @@ struct cudaLaunchConfig_t {
 };
 
 template <class... Params, class... Args>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* c, void (*kernel)(Params...), Args... args) {
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* c, void (*kernel)(Params...),
+                               Args... args) {
   emu::Chevrons config(c->gridDim, c->blockDim, c->dynamicSmemBytes);
   for (const cudaLaunchAttribute* a = c->attrs; a != c->attrs + c->numAttrs; ++a) {
-    if (a->id == cudaLaunchAttributeCooperative) config.launch.cooperative = a->val.cooperative;
-    else if (a->val.clusterDim.y * a->val.clusterDim.z == 1) config.launch.cluster = a->val.clusterDim.x;
-    else return emu::refuse(cudaErrorNotSupported, "cannot be emulated: a 2-D cluster");
+    if (a->id == cudaLaunchAttributeCooperative)
+      config.launch.cooperative = a->val.cooperative;
+    else if (a->val.clusterDim.y * a->val.clusterDim.z == 1)
+      config.launch.cluster = a->val.clusterDim.x;
+    else
+      return emu::refuse(cudaErrorNotSupported, "cannot be emulated: a 2-D cluster");
   }
   return config.call(kernel, args...);
 }
-
-// Every `extern __shared__` array is translated into another name for this symbol.
-asm(R"(.pushsection .tbss, "awT", %nobits
-.weak emu_dynamic_smem
-.hidden emu_dynamic_smem
-.type emu_dynamic_smem, %tls_object
-.size emu_dynamic_smem, 16
-emu_dynamic_smem: .zero 16
-.popsection)");

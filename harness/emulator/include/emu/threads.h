@@ -6,7 +6,9 @@
 
 namespace emu {
 
-template <class T> struct Same { using type = T; };
+template <class T> struct Same {
+  using type = T;
+};
 template <class T> using NotDeduced = typename Same<T>::type;
 
 // Registers 0 and 1 carry a value of up to 8 bytes.
@@ -37,8 +39,10 @@ void reduce(Registers& r, unsigned lanes) {
 }
 
 template <class T> T add(T a, T b) {
-  if constexpr (std::is_integral_v<T>) return std::make_unsigned_t<T>(a) + b;
-  else return a + b;
+  if constexpr (std::is_integral_v<T>)
+    return std::make_unsigned_t<T>(a) + b;
+  else
+    return a + b;
 }
 template <class T> T least(T a, T b) { return b < a ? b : a; }
 template <class T> T greatest(T a, T b) { return a < b ? b : a; }
@@ -52,8 +56,10 @@ T replace(T* address, T value, bool may_poll = true) {
   const T old = *address;
   *address = value;
   if constexpr (std::is_integral_v<T>) {
-    if (old != value) published();
-    else if (may_poll) poll(address, old);
+    if (old != value)
+      published();
+    else if (may_poll)
+      poll(address, old);
   }
   return old;
 }
@@ -113,30 +119,35 @@ unsigned __match_all_sync(unsigned mask, T value, int* all_equal) {
   return *all_equal ? mask : 0;
 }
 
-#define EMU_REDUCE(name, T, combine)                          \
-  inline T __reduce_##name##_sync(unsigned mask, T value) {   \
-    emu::reg(0) = value;                                      \
-    emu::collective(emu::reduce<T, emu::combine<T>>, mask);   \
-    return emu::reg(0);                                       \
+#define EMU_REDUCE(name, T, combine)                        \
+  inline T __reduce_##name##_sync(unsigned mask, T value) { \
+    emu::reg(0) = value;                                    \
+    emu::collective(emu::reduce<T, emu::combine<T>>, mask); \
+    return emu::reg(0);                                     \
   }
-EMU_REDUCE(add, int, add) EMU_REDUCE(add, unsigned, add)
-EMU_REDUCE(min, int, least) EMU_REDUCE(min, unsigned, least)
-EMU_REDUCE(max, int, greatest) EMU_REDUCE(max, unsigned, greatest)
-EMU_REDUCE(and, unsigned, bit_and) EMU_REDUCE(or, unsigned, bit_or) EMU_REDUCE(xor, unsigned, bit_xor)
+EMU_REDUCE(add, int, add)
+EMU_REDUCE(add, unsigned, add)
+EMU_REDUCE(min, int, least)
+EMU_REDUCE(min, unsigned, least)
+EMU_REDUCE(max, int, greatest)
+EMU_REDUCE(max, unsigned, greatest)
+EMU_REDUCE(and, unsigned, bit_and)
+EMU_REDUCE(or, unsigned, bit_or)
+EMU_REDUCE(xor, unsigned, bit_xor)
 #undef EMU_REDUCE
 
-#define EMU_ATOMIC(name, result, may_poll)                                                     \
-  template <class T> T name(T* p, emu::NotDeduced<T> v) {                                      \
-    return emu::replace<T>(p, result, may_poll);                                               \
-  }                                                                                            \
-  template <class T> T name##_block(T* p, emu::NotDeduced<T> v) { return name(p, v); }         \
+#define EMU_ATOMIC(name, result, may_poll)                                             \
+  template <class T> T name(T* p, emu::NotDeduced<T> v) {                              \
+    return emu::replace<T>(p, result, may_poll);                                       \
+  }                                                                                    \
+  template <class T> T name##_block(T* p, emu::NotDeduced<T> v) { return name(p, v); } \
   template <class T> T name##_system(T* p, emu::NotDeduced<T> v) { return name(p, v); }
 EMU_ATOMIC(atomicAdd, emu::add(*p, v), true)
 EMU_ATOMIC(atomicSub, *p - v, true)
 EMU_ATOMIC(atomicExch, v, true)
 EMU_ATOMIC(atomicMin, emu::least(*p, v), false)
 EMU_ATOMIC(atomicMax, emu::greatest(*p, v), false)
-EMU_ATOMIC(atomicAnd, *p & v, false)
+EMU_ATOMIC(atomicAnd, *p& v, false)
 EMU_ATOMIC(atomicOr, *p | v, v == 0)
 EMU_ATOMIC(atomicXor, *p ^ v, false)
 EMU_ATOMIC(atomicInc, *p >= v ? 0 : *p + 1, false)
@@ -147,15 +158,28 @@ template <class T>
 T atomicCAS(T* p, emu::NotDeduced<T> expected, emu::NotDeduced<T> value) {
   return emu::replace<T>(p, *p == expected ? value : *p);
 }
-inline float2 atomicAdd(float2* p, float2 v) { return {atomicAdd(&p->x, v.x), atomicAdd(&p->y, v.y)}; }
+inline float2 atomicAdd(float2* p, float2 v) {
+  return {atomicAdd(&p->x, v.x), atomicAdd(&p->y, v.y)};
+}
 inline float4 atomicAdd(float4* p, float4 v) {
-  return {atomicAdd(&p->x, v.x), atomicAdd(&p->y, v.y), atomicAdd(&p->z, v.z), atomicAdd(&p->w, v.w)};
+  return {atomicAdd(&p->x, v.x), atomicAdd(&p->y, v.y), atomicAdd(&p->z, v.z),
+          atomicAdd(&p->w, v.w)};
 }
 
-#define EMU_LOAD(name) template <class T> T name(const T* p) { return *p; }
-#define EMU_STORE(name) template <class T> void name(T* p, emu::NotDeduced<T> v) { *p = v; }
-EMU_LOAD(__ldg) EMU_LOAD(__ldca) EMU_LOAD(__ldcg) EMU_LOAD(__ldcs) EMU_LOAD(__ldlu) EMU_LOAD(__ldcv)
-EMU_STORE(__stwb) EMU_STORE(__stcg) EMU_STORE(__stcs) EMU_STORE(__stwt)
+#define EMU_LOAD(name) \
+  template <class T> T name(const T* p) { return *p; }
+#define EMU_STORE(name) \
+  template <class T> void name(T* p, emu::NotDeduced<T> v) { *p = v; }
+EMU_LOAD(__ldg)
+EMU_LOAD(__ldca)
+EMU_LOAD(__ldcg)
+EMU_LOAD(__ldcs)
+EMU_LOAD(__ldlu)
+EMU_LOAD(__ldcv)
+EMU_STORE(__stwb)
+EMU_STORE(__stcg)
+EMU_STORE(__stcs)
+EMU_STORE(__stwt)
 #undef EMU_LOAD
 #undef EMU_STORE
 

@@ -3,9 +3,9 @@
 #include <c10/util/Exception.h>
 #include <cuda_runtime.h>
 
-#define C10_CUDA_CHECK(call)                                                 \
-  do {                                                                       \
-    const cudaError_t emu_status = (call);                                   \
+#define C10_CUDA_CHECK(call)                                                  \
+  do {                                                                        \
+    const cudaError_t emu_status = (call);                                    \
     TORCH_CHECK(!emu_status, "CUDA error: ", cudaGetErrorString(emu_status)); \
   } while (0)
 #define AT_CUDA_CHECK(call) C10_CUDA_CHECK(call)

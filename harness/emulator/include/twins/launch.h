@@ -19,4 +19,6 @@ int resident_clusters(void (*)(Params...), LaunchConfig c) {
 }
 
 template <class T>
-T* dynamic_smem() { return reinterpret_cast<T*>(emu::dynamic_smem()); }
+T* dynamic_smem() {
+  return reinterpret_cast<T*>(emu::dynamic_smem());
+}

@@ -5,8 +5,8 @@ namespace emu {
 
 // Registers 0-3 carry c, 4-7 a, and 8-9 b. Not inlined: unrolled kernels would be slow to build.
 template <class C, int kC, class A, int kA>
-__attribute__((noinline, no_sanitize("alignment")))
-void multiply(Collective product, C (&c)[kC], const A (&a)[kA], A b0, A b1) {
+__attribute__((noinline, no_sanitize("alignment"))) void multiply(Collective product, C (&c)[kC],
+                                                                  const A (&a)[kA], A b0, A b1) {
   uint32_t* mine = &reg(0);
 #pragma GCC unroll 4
   for (int i = 0; i < kC; ++i) memcpy(mine + 32 * i, c + i, 4);
@@ -48,14 +48,16 @@ inline void mma_m16n8k8_tf32(float (&c)[4], const float (&a)[4], const float (&b
   emu::multiply(emu::mma_tf32, c, a, b[0], b[1]);
 }
 
-inline float round_to_tf32(float x) {
-  return isfinite(x) ? __uint_as_float((__float_as_uint(x) + 0x1000) & 0xffffe000) : x;
-}
+using emu::round_to_tf32;
 
 template <int N> void ldmatrix(uint32_t (&r)[N], Smem row) { emu::load_tiles<false>(r, row); }
 template <int N> void ldmatrix_trans(uint32_t (&r)[N], Smem row) { emu::load_tiles<true>(r, row); }
-template <int N> void stmatrix(Smem row, const uint32_t (&r)[N]) { emu::store_tiles<false>(row, r); }
-template <int N> void stmatrix_trans(Smem row, const uint32_t (&r)[N]) { emu::store_tiles<true>(row, r); }
+template <int N> void stmatrix(Smem row, const uint32_t (&r)[N]) {
+  emu::store_tiles<false>(row, r);
+}
+template <int N> void stmatrix_trans(Smem row, const uint32_t (&r)[N]) {
+  emu::store_tiles<true>(row, r);
+}
 
 inline uint32_t movmatrix(uint32_t tile) {
   emu::reg(0) = tile;
