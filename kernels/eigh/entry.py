@@ -27,8 +27,8 @@ finish_builds()
 def solve_large(a: torch.Tensor, precise: bool) -> tuple[torch.Tensor, torch.Tensor]:
     """The pipeline for a contiguous, non-empty batch."""
     n = a.shape[1]
-    frame = survey(a, may_shift=False)
-    d, e, _, reflectors = tridiagonalize(a, frame.scale, precise)
+    frame = survey(a, may_shift=not precise)
+    d, e, reflectors = tridiagonalize(a, frame.scale, frame.shift, precise)
     values, rows = solve_tridiagonal(d, e, n, precise)
     back_transform(rows, reflectors, n)
     refinement = None

@@ -19,17 +19,16 @@ class Stretch(NamedTuple):
 
     tiles_left: int
     cluster: int
-    shared_sm: bool = False
 
 
 @cache
 def plan_blocked(batch: int, tiles: int) -> tuple[Stretch, ...]:
-    """Choose the launches that take a matrix of `tiles` tiles to the unblocked kernel's size."""
+    """Choose the launches that take a matrix of `tiles` tiles down to none."""
     plan = []
-    for above, cluster in ((128, 16), (64, 8), (32, 4), (24, 2), (8, 1)):
+    for above, cluster in ((128, 16), (64, 8), (32, 4), (0, 1)):
         if tiles > above:
             plan.append(Stretch(above, cluster))
-    return tuple(plan) or (Stretch(tiles - 1, 1),)
+    return tuple(plan)
 
 
 @cache
@@ -39,43 +38,55 @@ def plan_unblocked(batch: int, size: int) -> tuple[int, ...]:
     return tuple(stop for stop in stops if stop < size)
 
 
-def tridiagonalize(
-    a: torch.Tensor, scale: torch.Tensor, precise: bool
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Reduce scale * A = H T H^T from the lower triangle; return d, e, tau and the reflectors.
+def _reduce_unblocked(
+    a: torch.Tensor, scale: torch.Tensor, vectors: torch.Tensor, reflectors: torch.Tensor
+) -> None:
+    batch, n, _ = a.shape
+    for left in plan_unblocked(batch, n):
+        size, m = a.shape[1], vectors.shape[2]
+        rest = a.new_empty((batch, left, left)) if left else a
+        _UNBLOCKED.reduce_unblocked(
+            a, scale, rest, vectors, reflectors, batch, m, n - size, size, left
+        )
+        a = rest
 
-    With m = n rounded up to a multiple of 32, the first three are (batch, m). Row j of the
-    reflectors, (batch, m, m), is v_j, and H is the product of I - tau_j v_j v_j^T over j. They are
-    fp32 if `precise`, else fp16. `scale` must bring every entry below 1; where it is zero, so is
-    the result.
+
+def _reduce_blocked(
+    a: torch.Tensor,
+    scale: torch.Tensor,
+    shift: torch.Tensor,
+    vectors: torch.Tensor,
+    reflectors: torch.Tensor,
+) -> None:
+    batch, n, _ = a.shape
+    m, tiles, side = vectors.shape[2], -(-n // _TILE), -(-n // 64) * 64
+    packed = reflectors.new_empty((batch, side, side))
+    source: torch.Tensor | None = a
+    for stretch in plan_blocked(batch, tiles):
+        _BLOCKED.reduce_blocked(
+            source, scale, shift, packed, vectors, reflectors, batch, n, m, tiles, *stretch
+        )
+        source, tiles = None, stretch.tiles_left
+
+
+def tridiagonalize(
+    a: torch.Tensor, scale: torch.Tensor, shift: torch.Tensor, precise: bool
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Reduce scale * (A - shift I) = H T H^T from the lower triangle; give d, e and the reflectors.
+
+    With m = n rounded up to a multiple of 32, d and e are (batch, m). Row j of the reflectors,
+    (batch, m, m), holds v_j in columns j + 1 to n - 1, and H is the product over j < n - 1 of the
+    reflections along them, where a zero vector reflects nothing. They are fp32 if `precise`, which
+    takes no shift, else fp16. `scale` must bring every entry below 1; where it is zero, so are d
+    and e, and the reflectors are not written.
     """
     batch, n, _ = a.shape
     m = -(-n // 32) * 32
-    vectors = a.new_zeros((4, batch, m))
-    reflectors = a.new_zeros((batch, m, m), dtype=torch.float32 if precise else torch.float16)
-    source, size, step = a, n, 0
-
-    if not precise:
-        all_tiles = tiles = -(-n // _TILE)
-        plan = plan_blocked(batch, tiles)
-        size = plan[-1].tiles_left * _TILE
-        step = all_tiles * _TILE - size
-        packed = reflectors.new_empty((batch, tiles, tiles, _TILE, _TILE))
-        source = a.new_empty((batch, size, size))
-        for stretch in plan:
-            first, last = tiles == all_tiles, stretch is plan[-1]
-            _BLOCKED.reduce_blocked(
-                a if first else None, scale, packed, source if last else None,
-                vectors, reflectors, batch, n, m, tiles, *stretch,
-            )  # fmt: skip
-            tiles = stretch.tiles_left
-
-    for left in plan_unblocked(batch, size):
-        rest = a.new_empty((batch, left, left)) if left else a
-        _UNBLOCKED.reduce_unblocked(
-            source, scale, rest, vectors, reflectors, precise, batch, m, step, size, left
-        )
-        source, size, step = rest, left, step + size - left
-
-    d, e, tau, _ = vectors.unbind()
-    return d, e, tau, reflectors
+    vectors = a.new_zeros((3, batch, m))
+    reflectors = a.new_empty((batch, m, m), dtype=torch.float32 if precise else torch.float16)
+    if precise:
+        _reduce_unblocked(a, scale, vectors, reflectors)
+    else:
+        _reduce_blocked(a, scale, shift, vectors, reflectors)
+    d, e, _ = vectors.unbind()
+    return d, e, reflectors

@@ -30,7 +30,7 @@ __device__ __forceinline__ Reflector make_reflector(float alpha, float tail_squa
   return {scale, head, needed ? tau : 0.0f, needed ? -signed_norm : alpha};
 }
 
-// The results of a batch. `vectors` is (4, batch, m): d, e, tau, and x between launches.
+// The results of a batch. `vectors` is (3, batch, m): d, e, and x between launches.
 template <class T>
 struct Reduction {
   float* vectors;
@@ -41,11 +41,11 @@ struct Reduction {
   __device__ __forceinline__ Reduction of(int64_t matrix) const {
     return {vectors + matrix * m, reflectors + matrix * m * m, m, pitch};
   }
-  __device__ __forceinline__ float& x(int row) const { return vectors[3 * pitch + row]; }
+  __device__ __forceinline__ float& x(int row) const { return vectors[2 * pitch + row]; }
 
   __device__ __forceinline__ void store_scalars(int step, float diagonal, Reflector h) const {
     vectors[step] = diagonal;
-    if (step > 0) vectors[pitch + step - 1] = h.beta, vectors[2 * pitch + step - 1] = h.tau;
+    if (step > 0) vectors[pitch + step - 1] = h.beta;
   }
   __device__ __forceinline__ void store_v(int step, int row, float v) const {
     if (step > 0) reflectors[(step - 1) * m + row] = T(v);

@@ -21,7 +21,7 @@ struct UnblockedRange {
   int first_step, size, size_left;
 };
 
-template <int kSide, int kOwn, class T>
+template <int kSide, int kOwn>
 struct UnblockedReducer {
   static constexpr int kCluster = kSide == 32 ? 4 : 1;
   static constexpr int kThreads = kSide * kSide / kCluster, kAllWarps = kSide * kSide / 32;
@@ -41,7 +41,7 @@ struct UnblockedReducer {
   };
 
   Shared& shared;
-  Reduction<T> out;
+  Reduction<float> out;
   int row, column, last_step, steps_done = 0;
   float a[kOwn][kOwn];
   Side rows, columns;
@@ -101,7 +101,7 @@ struct UnblockedReducer {
     float tail_squared = 0.0f;
 #pragma unroll
     for (int j = 0; j < kLive; ++j) tail_squared = fmaf(columns.x[j], columns.x[j], tail_squared);
-    const Reflector h = make_reflector<T>(alpha, warp_sum<kSide>(tail_squared));
+    const Reflector h = make_reflector<float>(alpha, warp_sum<kSide>(tail_squared));
 
     float y[kLive];
 #pragma unroll
@@ -203,10 +203,10 @@ struct UnblockedReducer {
   }
 };
 
-template <int kSide, int kOwn, int kResident, class T>
-__global__ void __launch_bounds__(UnblockedReducer<kSide, kOwn, T>::kThreads, kResident)
-    reduce_unblocked_kernel(UnblockedRange range, Reduction<T> out) {
-  using Reducer = UnblockedReducer<kSide, kOwn, T>;
+template <int kSide, int kOwn, int kResident>
+__global__ void __launch_bounds__(UnblockedReducer<kSide, kOwn>::kThreads, kResident)
+    reduce_unblocked_kernel(UnblockedRange range, Reduction<float> out) {
+  using Reducer = UnblockedReducer<kSide, kOwn>;
   __shared__ typename Reducer::Shared shared;
   const int64_t matrix = blockIdx.x / Reducer::kCluster;
   const float scale = range.scale[matrix];
@@ -228,34 +228,25 @@ __global__ void __launch_bounds__(UnblockedReducer<kSide, kOwn, T>::kThreads, kR
   if constexpr (Reducer::kCluster > 1) cluster_sync();
 }
 
-template <int kSide, int kOwn, int kResident, class T>
-int launch_unblocked(int batch, UnblockedRange range, Reduction<T> out) {
-  using Reducer = UnblockedReducer<kSide, kOwn, T>;
+template <int kSide, int kOwn, int kResident>
+int launch_unblocked(int batch, UnblockedRange range, Reduction<float> out) {
+  using Reducer = UnblockedReducer<kSide, kOwn>;
   const LaunchConfig config{dim3(batch * Reducer::kCluster), dim3(Reducer::kThreads), 0,
                             Reducer::kCluster};
-  return launch(reduce_unblocked_kernel<kSide, kOwn, kResident, T>, config, range, out);
-}
-
-template <class T>
-int dispatch_unblocked(int batch, UnblockedRange range, Reduction<T> out) {
-  if (range.size <= 64) return launch_unblocked<8, 8, 8>(batch, range, out);
-  if (range.size <= 128) return launch_unblocked<16, 8, 2>(batch, range, out);
-  if constexpr (sizeof(T) == sizeof(float)) {
-    if (range.size <= 192) return launch_unblocked<16, 12, 1>(batch, range, out);
-    if (range.size <= 384) return launch_unblocked<32, 12, 1>(batch, range, out);
-  }
-  return cudaErrorInvalidValue;
+  return launch(reduce_unblocked_kernel<kSide, kOwn, kResident>, config, range, out);
 }
 
 }  // namespace
 
-// Reduces `size` rows to `size_left`: at most 384 with fp32 reflectors, and 128 with fp16 ones.
+// Reduces `size` rows, at most 384, to `size_left`.
 extern "C" int reduce_unblocked(const float* source, const float* scale, float* rest,
-                                float* vectors, void* reflectors, bool precise, int batch, int m,
+                                float* vectors, float* reflectors, int batch, int m,
                                 int first_step, int size, int size_left) {
   const UnblockedRange range{source, scale, rest, first_step, size, size_left};
-  const int64_t pitch = int64_t(batch) * m;
-  if (precise)
-    return dispatch_unblocked<float>(batch, range, {vectors, (float*)reflectors, m, pitch});
-  return dispatch_unblocked<__half>(batch, range, {vectors, (__half*)reflectors, m, pitch});
+  const Reduction<float> out{vectors, reflectors, m, int64_t(batch) * m};
+  if (size <= 64) return launch_unblocked<8, 8, 8>(batch, range, out);
+  if (size <= 128) return launch_unblocked<16, 8, 2>(batch, range, out);
+  if (size <= 192) return launch_unblocked<16, 12, 1>(batch, range, out);
+  if (size <= 384) return launch_unblocked<32, 12, 1>(batch, range, out);
+  return cudaErrorInvalidValue;
 }

@@ -1,0 +1,146 @@
+// Where the blocked reduction keeps its matrix, and what its two kinds of warp share.
+//
+// The matrix is the whole square, in fp16 tiles of 16 x 16. Tiles count from the last row and
+// column, so that what is left is the leading corner. Pairs of rows of tiles are dealt to a
+// cluster's blocks in turn, and a block's rows to its eight matrix warps. A layout says where a warp
+// keeps each tile of its rows: those that live longest get the fastest place.
+#pragma once
+#include <type_traits>
+
+#include "../common/fp16.cuh"
+#include "../common/launch.cuh"
+#include "../common/mma.cuh"
+#include "../common/sync.cuh"
+#include "../common/warp.cuh"
+
+constexpr int kTile = 16, kMatrixWarps = 8, kVectorWarps = 4, kMaxCluster = 16;
+constexpr int kVectorThreads = 32 * kVectorWarps, kThreads = 32 * kMatrixWarps + kVectorThreads;
+
+// A lane's tensor-core fragment of a tile.
+struct alignas(16) Tile {
+  uint32_t words[4];
+};
+constexpr int kTileBytes = 32 * sizeof(Tile);
+
+struct Place {
+  enum Kind {
+    kHeld,      // In registers.
+    kNear,      // In shared memory.
+    kMirrored,  // Nowhere: another warp's near tile is its transpose.
+    kFar,       // In global memory, where L2 holds it.
+  } kind;
+  int index;
+};
+
+// For a cluster: the first columns in registers, the next in shared memory, any others far.
+template <int kRowCount, int kHeldColumns, int kNearColumns>
+struct ClusterLayout {
+  static constexpr bool kClustered = true;
+  static constexpr int kRows = kRowCount, kColumns = kHeldColumns + kNearColumns, kGrain = 4;
+  static constexpr int kHeld = kRows * kHeldColumns, kNear = kRows * kNearColumns;
+  static constexpr int kResident = 1;
+
+  static __host__ __device__ constexpr Place place(int row, int column) {
+    if (column < kHeldColumns) return {Place::kHeld, column * kRows + row};
+    return {Place::kNear, (column - kHeldColumns) * kRows + row};
+  }
+};
+
+// For one block and up to 32 tiles, in 4 x 4 squares of 8 x 8. Five squares are in registers, the
+// other six of the lower triangle in shared memory, but for the two columns that die first.
+struct BlockLayout {
+  static constexpr bool kClustered = false;
+  static constexpr int kRows = 4, kColumns = 32, kGrain = 2, kHeld = 40, kNear = 46;
+  static constexpr int kResident = 1;
+
+  static __host__ __device__ constexpr Place place(int row, int column) {
+    const int square = column / 8;
+    if (row < 2 && square < 2) return {Place::kHeld, column * 2 + row};
+    if (row == 2 && square == 2) return {Place::kHeld, 32 + column % 8};
+    if (square > row) return {Place::kMirrored, (square - 2) * 16 + row * 8};
+    if (column >= 30) return {Place::kFar, 0};
+    return {Place::kNear, (row - 2) * 16 + column};
+  }
+};
+
+// For the last 8 tiles, where a step is all latency: several blocks share an SM.
+struct CornerLayout {
+  static constexpr bool kClustered = false;
+  static constexpr int kRows = 1, kColumns = 8, kGrain = 4, kHeld = 4, kNear = 4;
+  static constexpr int kResident = 3;
+
+  static __host__ __device__ constexpr Place place(int, int column) {
+    return {column < kHeld ? Place::kHeld : Place::kNear, column % kHeld};
+  }
+};
+
+// The pairs (v, w) of a panel's steps, for one row of tiles: [step / 4][row][step % 4].
+using PanelTile = uint32_t[4][kTile][4];
+constexpr int kWindow = 8;  // Tiles of the panel that a cluster passes round at a time.
+
+// The right operand of the pass for two columns of tiles, as lanes 0 to 7 load it: x, then the
+// head's unit vector.
+struct alignas(16) Operand {
+  __half entries[2][4][2][2][2];
+
+  __device__ __forceinline__ __half& at(bool unit, int tile, int row) {
+    return entries[unit][row % 8 / 2][tile % 2][row / 8][row % 2];
+  }
+};
+
+// A warp's or a block's share of the sums over rows that a step needs.
+struct alignas(16) RowSums {
+  float2 products[kTile];  // U^T x.
+  float tail_squared, alpha, unused[2];
+};
+
+enum Barrier { kOperandReady = 1, kPassDone, kPanelReady, kVectorWarpsMeet };
+enum Signal { kOperandSignal, kSumsSignal, kDotsSignal, kPanelSignal, kSignals };
+
+template <class Layout>
+struct alignas(128) BlockedShared {
+  static constexpr int kSenders = Layout::kClustered ? kMaxCluster : 1;
+  Tile near[Layout::kNear][kMatrixWarps][32];
+  PanelTile panel[Layout::kRows * kMatrixWarps];
+  uint4 windows[2][Layout::kClustered ? kWindow * sizeof(PanelTile) / 16 : 1];
+  // What the pass gives for rows g and g + 8: (A x, head's column) twice.
+  float4 results[ceil_div(Layout::kRows, 2)][kVectorWarps][8][4];
+  RowSums warp_sums[kVectorWarps], block_sums[kSenders];
+  uint32_t head_pairs[kTile];
+  int dots[kSenders * kVectorWarps];
+  float y_head;
+  uint32_t token;
+  uint64_t signals[kSignals];
+
+  // One Operand for each two tiles follows.
+  __device__ __forceinline__ Operand* operands() { return reinterpret_cast<Operand*>(this + 1); }
+  static __host__ __device__ int bytes(int size) {
+    return sizeof(BlockedShared) + size / 2 * sizeof(Operand);
+  }
+};
+
+// A block's part in the reduction of one matrix. Sizes count tiles.
+struct BlockShare {
+  int cluster, rank, all_tiles, size, size_left;
+
+  __device__ __forceinline__ int tile_of(int own) const {
+    return (own / 2 * cluster + rank) * 2 + own % 2;
+  }
+  __device__ __forceinline__ int first_row_of(int tile) const {
+    return (all_tiles - 1 - tile) * kTile;
+  }
+};
+
+// Calls work(constant) for the value in [kLeast, kMost], so that work can be unrolled for it.
+template <int kLeast, int kMost, class Work>
+__device__ __forceinline__ void with_constant(int value, Work work) {
+  constexpr int kMiddle = (kLeast + kMost) / 2;
+  if constexpr (kLeast == kMost) work(std::integral_constant<int, kLeast>{});
+  else if (value <= kMiddle) with_constant<kLeast, kMiddle>(value, work);
+  else with_constant<kMiddle + 1, kMost>(value, work);
+}
+
+// A lane's offset for an ldmatrix that takes a tile's quarters by rows instead of by columns.
+__device__ __forceinline__ int crosswise_offset(int lane) {
+  return (lane % 8 + lane / 16 * 8 + lane / 8 % 2 * 16) * 16;
+}
