@@ -1,9 +1,9 @@
 // Real and complex numbers of either precision behind one set of names, for templated kernels.
 #pragma once
-#include <cstring>
 #include <type_traits>
 
 #include "fast_math.cuh"
+#include "rough_math.cuh"
 #include "warp.cuh"
 
 template <class R>
@@ -68,13 +68,17 @@ SCALAR_FUNCTION R abs_squared(R a) { return a * a; }
 SCALAR_FUNCTION R abs_squared(Complex<R> a) { return a.re * a.re + a.im * a.im; }
 
 // Good to about two units in the last place, for arguments and results that are normal numbers.
+// Unlike a division they have no branch, so several can be in flight at once.
 __device__ __forceinline__ float reciprocal(float a) { return fast_rcp(a); }
-__device__ __forceinline__ double reciprocal(double a) { return 1 / a; }
-SCALAR_FUNCTION Complex<R> reciprocal(Complex<R> a) {
-  return conjugate(a) * reciprocal(abs_squared(a));
+__device__ __forceinline__ double reciprocal(double a) {
+  const double guess = rough_rcp(a), error = fma(-a, guess, 1.0);
+  return fma(guess, fma(error, error, error), guess);
 }
 __device__ __forceinline__ float reciprocal_root(float a) { return fast_rsqrt(a); }
-__device__ __forceinline__ double reciprocal_root(double a) { return rsqrt(a); }
+__device__ __forceinline__ double reciprocal_root(double a) {
+  const double guess = rough_rsqrt(a), error = fma(-a * guess, guess, 1.0);
+  return fma(guess * error, fma(error, 0.375, 0.5), guess);
+}
 
 __device__ __forceinline__ unsigned leading_word(float a) { return __float_as_uint(a); }
 __device__ __forceinline__ unsigned leading_word(double a) { return __double2hiint(a); }
@@ -125,8 +129,8 @@ __device__ __forceinline__ T lane_sum(T a) {
 // What `lane` of the same aligned group of kWidth lanes holds. All 32 lanes call.
 template <int kWidth, class T>
 __device__ __forceinline__ T from_lane(T a, int lane) {
-  if constexpr (kIsComplex<T>) return {from_lane<kWidth>(a.re, lane), from_lane<kWidth>(a.im, lane)};
-  else return __shfl_sync(kFullWarp, a, lane, kWidth);
+  if constexpr (!kIsComplex<T>) return __shfl_sync(kFullWarp, a, lane, kWidth);
+  else return {from_lane<kWidth>(a.re, lane), from_lane<kWidth>(a.im, lane)};
 }
 
 // Values that move in the widest accesses that their number allows. Their address must be aligned.
@@ -149,11 +153,12 @@ __device__ __forceinline__ void store_pack(T* to, const Pack<T, kCount>& pack) {
 
 // Folds step(index, sum) over kCount indices in up to four independent sums, to hide latency.
 template <int kCount, class T, class Step>
-__device__ __forceinline__ T interleaved_sum(Step step) {
+__device__ __forceinline__ T interleaved_sum(Step step, T start = 0) {
   constexpr int kChains = kCount >= 12 ? 4 : kCount >= 6 ? 2 : 1;
   T sums[kChains];
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) sums[i % kChains] = step(i, i < kChains ? T(0) : sums[i % kChains]);
+  for (int i = 0; i < kCount; ++i)
+    sums[i % kChains] = step(i, i == 0 ? start : i < kChains ? T(0) : sums[i % kChains]);
   if constexpr (kChains == 4) return (sums[0] + sums[1]) + (sums[2] + sums[3]);
   else if constexpr (kChains == 2) return sums[0] + sums[1];
   else return sums[0];

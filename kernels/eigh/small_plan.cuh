@@ -5,6 +5,12 @@
 
 namespace small_eigh {
 
+// The tridiagonal matrix as multisection sees it, in a working precision W, and what it finds.
+template <class W, int N>
+struct alignas(16) Spectrum {
+  W diagonal[N], coupling[N], coupling_squared[N], values[N], residuals[N];
+};
+
 // A matrix of order n <= kOrder belongs to kOrder * kProbes threads. During the reduction kParts
 // neighbouring lanes share a row: part p holds the columns that are p modulo kParts.
 template <class T, int kOrder, int kProbes_, int kParts_>
@@ -16,7 +22,20 @@ struct Plan {
   static constexpr int kSlots = N / kParts;
   using Threads = Team<kThreads>;
   static_assert(kSlots % 4 == 0 && 4 * kProbes <= N && N <= 64);
-  static_assert(kParts == kProbes || kRowThreads == 32, "the rows take the team, or one warp");
+
+  // Warps that hold no row multiply the reflectors together while the reduction still runs.
+  static constexpr bool kHasFollowers = kProbes > kParts;
+  static_assert(!kHasFollowers || kRowThreads % 32 == 0);
+
+  // The rare pass in double precision may spill, rather than cost every matrix its occupancy.
+  static constexpr int kRegisters = sizeof(T) > 4 || kHasFollowers ? 256 : N >= 32 ? 168 : 96;
+  static constexpr int kMinBlocks = 65536 / kRegisters / Threads::kBlockThreads;
+
+  // Products of whole matrices go to the tensor cores, whose loads want padded rows.
+  static constexpr bool kTensorCores = sizeof(R) == 4 && N >= 32;
+  static constexpr int kDepth = kTensorCores ? N : 4;  // They sum over a multiple of this.
+  template <class Entry>
+  using Square = Entry[N][N + (kTensorCores ? 32 / sizeof(Entry) : 0)];
 
   // A vector that all rows read is stored part by part, with each part starting in another bank.
   static constexpr int kPartStride = kSlots + (kParts > 1 ? 16 / sizeof(T) : 0);
@@ -26,30 +45,28 @@ struct Plan {
   }
 
   struct alignas(16) Workspace {
-    alignas(16) T reflectors[N][kVectorLength];
-    alignas(16) T image[kVectorLength];  // A v, for the current reflector v.
-    T tau[N];
+    union {  // In order of use.
+      alignas(16) T reflectors[N][kVectorLength];
+      Spectrum<double, N> in_double;
+      R rotated[N][N + 1];
+      alignas(16) Square<R> correction;
+    };
     union {
       T input[N][N + 1];
-      alignas(16) T basis[N][N];  // Row k is column k of the product of the reflectors.
+      alignas(16) Square<T> basis;  // Row k is column k of the product of the reflectors.
     };
-    alignas(16) R vectors[N][N];  // Eigenvectors of the tridiagonal matrix, in columns.
-    union {
-      R rotated[N][N + 1];
-      alignas(16) R correction[N][N];
-    };
-    // The tridiagonal matrix: coupling[k] joins rows k - 1 and k, and coupling[0] is zero.
-    alignas(16) R diagonal[N], coupling[N], coupling_squared[N];
-    R values[N], residuals[N];
+    alignas(16) Square<R> vectors;       // Eigenvectors of the tridiagonal matrix, in columns.
+    alignas(16) T image[kVectorLength];  // A v, for the current reflector v.
+    T tau[N];
+    // The tridiagonal matrix: coupling[k] joins rows k - 1 and k. It is zero at 0 and from n on.
+    R diagonal[N], coupling[N];
+    Spectrum<R, N> spectrum;
     unsigned scratch[Threads::kWarps];
   };
 };
 
 // Scaling brings the largest entry to [16, 32), so eigenvalues lie within 2^12 of zero.
 constexpr int kScaledExponent = 4;
-
-// The diagonal of the rows from n to kOrder - 1. They are uncoupled, and above the whole spectrum.
-constexpr float kPadding = 0x1p14f;
 
 // A squared length below this is zero to a scaled matrix, and its reciprocal is still far from
 // overflowing.

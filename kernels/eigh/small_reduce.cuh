@@ -9,17 +9,24 @@
 // threads through shared memory, already shifted to the window; every thread then forms the inner
 // products by itself, which is quicker than a tree of shuffles. A step has two exchanges.
 #pragma once
+#include "../common/sync.cuh"
 #include "small_plan.cuh"
 
 namespace small_eigh {
 
-// Calls step(h, width) for h = first ... n - 1, where `width` is a compile-time number of slots
+// The last step of a real matrix would only change a sign.
+template <class P>
+__device__ __forceinline__ int last_step(int n) {
+  return kIsComplex<typename P::Scalar> ? n - 1 : n - 2;
+}
+
+// Calls step(h, width) for h = first ... last_step, where `width` is a compile-time number of slots
 // that covers the unfinished columns, and slides `row` after each group of kParts columns.
 template <class P, int kWidth = P::kSlots, class Step>
 __device__ __forceinline__ void slide_window(typename P::Scalar (&row)[P::kSlots], int first, int n,
                                              Step step) {
   constexpr int kNarrower = kWidth - (P::kSlots >= 32 ? P::kSlots / 4 : 4);
-  const int end = kNarrower ? round_up(n, P::kParts) - kNarrower * P::kParts : n;
+  const int end = kNarrower ? round_up(n, P::kParts) - kNarrower * P::kParts : last_step<P>(n) + 1;
   int h = first;
 #pragma unroll 1
   for (; h < end; ++h) {
@@ -32,6 +39,28 @@ __device__ __forceinline__ void slide_window(typename P::Scalar (&row)[P::kSlots
   if constexpr (kNarrower > 0) slide_window<P, kNarrower>(row, h, n, step);
 }
 
+// Reflectors pass to the followers in groups. Each group has a named barrier of its own, so the
+// reduction never waits. Groups are counted back from the last step, which is a group by itself.
+template <class P>
+struct Handover {
+  static constexpr unsigned kGroup = P::N <= 32 ? 4 : 8;
+  int last;
+
+  __device__ int barrier(int h) const { return 2 + (last - h + kGroup - 1) / kGroup; }
+  __device__ bool ends_group(int h) const { return h == last || (last - h) % kGroup == 1; }
+
+  __device__ void offer(int h) const {
+    if constexpr (P::kHasFollowers) {
+      __syncwarp();
+      if (ends_group(h)) barrier_arrive(barrier(h), 2 * P::kRowThreads);
+    }
+  }
+  __device__ void await(int h) const {
+    if (P::kHasFollowers && (h == 1 || ends_group(h - 1)))
+      barrier_sync(barrier(h), 2 * P::kRowThreads);
+  }
+};
+
 // Reads w.input, times `scale`. Writes the reflectors, tau, the diagonal and the coupling.
 // The first kRowThreads threads of the team call.
 template <class P>
@@ -41,7 +70,11 @@ __device__ __forceinline__ void reduce_to_tridiagonal(typename P::Workspace& w, 
   using R = typename P::R;
   constexpr int kParts = P::kParts;
   const int i = P::Threads::rank() / kParts, part = P::Threads::rank() % kParts;
-  const auto sync = Team<P::kRowThreads>::sync;
+  const Handover<P> handover{last_step<P>(n)};
+  const auto sync = [] {
+    if constexpr (P::kRowThreads <= 32) __syncwarp();
+    else barrier_sync(1, P::kRowThreads);
+  };
   const auto own_place = [&](int h) { return P::place(i - h / kParts * kParts); };
 
   // Finished rows wrap round to the end of the window, which they fill with zeros.
@@ -53,6 +86,16 @@ __device__ __forceinline__ void reduce_to_tridiagonal(typename P::Workspace& w, 
     if (i == column) w.diagonal[i] = real_part(entry);
   };
 
+  // The next x is fetched at the end of a step, where the update hides the wait.
+  T v[P::kSlots];
+  const auto fetch_column = [&](int column, auto width) {
+    sync();
+    const auto x = load_pack<decltype(width)::value>(w.reflectors[column] + part * P::kPartStride);
+#pragma unroll
+    for (int j = 0; j < width; ++j) v[j] = x[j];
+    if constexpr (kParts > 1) own_x = w.reflectors[column][own_place(column + 1)];
+  };
+
   T row[P::kSlots];
 #pragma unroll
   for (int j = 0; j < P::kSlots; ++j) {
@@ -60,24 +103,22 @@ __device__ __forceinline__ void reduce_to_tridiagonal(typename P::Workspace& w, 
     row[j] = column < P::N ? w.input[i][column] * scale : T(0);
   }
   publish_column(0, w.input[i][0] * scale);
+  fetch_column(0, std::integral_constant<int, P::kSlots>());
 
   slide_window<P>(row, 1, n, [&](int h, auto width) {
     constexpr int kWidth = decltype(width)::value;
     T* const reflector = w.reflectors[h - 1];
-    sync();
-    auto v = load_pack<kWidth>(reflector + part * P::kPartStride);
     const T alpha = kParts == 1 ? v[0] : reflector[P::place(h % kParts)];
-    if constexpr (kParts > 1) own_x = reflector[own_place(h)];
 
+    // The sum starts just above zero, so that its root needs no guard.
     const R length_squared = lane_sum<kParts>(
-        interleaved_sum<kWidth, R>([&](int j, R sum) { return real_dot_add(v[j], v[j], sum); }));
+        interleaved_sum<kWidth, R>([&](int j, R sum) { return real_dot_add(v[j], v[j], sum); },
+                                   kNegligibleSquare<R> * Format<R>::kEpsilon / 16));
     const T tail = interleaved_sum<kWidth - 1, T>(
         [&](int j, T sum) { return mul_add(row[j + 1], v[j + 1], sum); });
-    const bool reflects = length_squared > kNegligibleSquare<R>;
-    const R inverse_length = reflects ? reciprocal_root(length_squared) : 0;
-    const R signed_inverse = copysign(inverse_length, -real_part(alpha));
-    const R beta = length_squared * signed_inverse;
-    const T head = alpha - T(beta);
+    const R inverse_length = reciprocal_root(length_squared);
+    const R signed_square = copysign(length_squared, real_part(alpha));
+    const T head = alpha + T(signed_square * inverse_length);
     if (part == h % kParts) v[0] = head;
     const T own_image = lane_sum<kParts>(mul_add(row[0], v[0], tail));
     if (part == 0) w.image[own_place(h)] = i >= h ? own_image : T(0);
@@ -86,36 +127,42 @@ __device__ __forceinline__ void reduce_to_tridiagonal(typename P::Workspace& w, 
     T tau;
     const R v_squared = real_dot_add(head - alpha, head + alpha, length_squared);
     if constexpr (kIsComplex<T>) {
-      const T direction = head * -signed_inverse;
+      const T direction = head * copysign(inverse_length, signed_square);
       tau = direction * (2 * real_part(direction) * reciprocal(v_squared * abs_squared(direction)));
     } else {
       tau = 2 * reciprocal(v_squared);
     }
+    const bool reflects = length_squared > kNegligibleSquare<R>;
     if (!reflects) tau = 0;
     const T own_v = i == h ? head : own_x;
 
     sync();
     const auto image = load_pack<kWidth>(w.image + part * P::kPartStride);
-    const R curvature = lane_sum<kParts>(
-        interleaved_sum<kWidth, R>([&](int j, R sum) { return real_dot_add(v[j], image[j], sum); }));
-    const T image_weight = -(own_v * conjugate(tau));
-    const T v_weight = -(tau * mul_add(image_weight, curvature, own_image));
-    const auto update = [&](int j) {
-      row[j] = mul_add(v_weight, conjugate(v[j]), mul_add(image_weight, conjugate(image[j]), row[j]));
-    };
-    update(0);
-    publish_column(h, row[0]);
-#pragma unroll
-    for (int j = 1; j < kWidth; ++j) update(j);
     if (i == h && part == 0) {
       reflector[own_place(h)] = head;
       w.tau[h] = tau;
-      w.coupling[h] = beta;
+      w.coupling[h] = reflects ? -signed_square * inverse_length : 0;
     }
+    const R curvature = lane_sum<kParts>(interleaved_sum<kWidth, R>(
+        [&](int j, R sum) { return real_dot_add(v[j], image[j], sum); }));
+    const T image_weight = -(own_v * conjugate(tau));
+    const T v_weight = mul_add(-tau * image_weight, curvature, -tau * own_image);
+#pragma unroll
+    for (int j = 0; j < kWidth; ++j) {
+      row[j] = mul_add(image_weight, conjugate(image[j]), row[j]);
+      row[j] = mul_add(v_weight, conjugate(v[j]), row[j]);
+      if (j == 0) publish_column(h, row[0]);
+    }
+    fetch_column(h, width);
+    handover.offer(h);
   });
+  if constexpr (!kIsComplex<T>) {
+    if (i == n - 1 && i > 0 && part == i % kParts) w.diagonal[i] = row[0], w.coupling[i] = own_x;
+  }
 }
 
-// Multiplies the reflectors into w.basis. kRowThreads threads call, numbered by `rank`.
+// Multiplies the reflectors into w.basis. kRowThreads threads call, numbered by `rank`. The basis
+// overwrites the input, so followers need n > 2: their first wait is what keeps the two apart.
 template <class P>
 __device__ __forceinline__ void accumulate_reflectors(typename P::Workspace& w, int n, int rank) {
   using T = typename P::Scalar;
@@ -125,10 +172,11 @@ __device__ __forceinline__ void accumulate_reflectors(typename P::Workspace& w, 
   T row[P::kSlots];
 #pragma unroll
   for (int j = 0; j < P::kSlots; ++j) row[j] = (j + 1 / kParts) * kParts + part == i;
-  if (part == 0) w.basis[0][i] = i == 0;
+  const Handover<P> handover{last_step<P>(n)};
 
   slide_window<P>(row, 1, n, [&](int h, auto width) {
     constexpr int kWidth = decltype(width)::value;
+    handover.await(h);
     const auto v = load_pack<kWidth>(w.reflectors[h - 1] + part * P::kPartStride);
     const T weight = -w.tau[h] * lane_sum<kParts>(interleaved_sum<kWidth, T>(
                                      [&](int j, T sum) { return mul_add(row[j], v[j], sum); }));
@@ -136,7 +184,10 @@ __device__ __forceinline__ void accumulate_reflectors(typename P::Workspace& w, 
     for (int j = 0; j < kWidth; ++j) row[j] = mul_add(weight, conjugate(v[j]), row[j]);
     if (part == h % kParts) w.basis[h][i] = row[0];
   });
-  for (int h = n + part; h < round_up(n, 4); h += kParts) w.basis[h][i] = 0;
+  if (part == 0) w.basis[0][i] = i == 0;
+  if (!kIsComplex<T> && n > 1 && part == (n - 1) % kParts) w.basis[n - 1][i] = row[0];
+#pragma unroll 1
+  for (int h = n + part; h < round_up(n, P::kDepth); h += kParts) w.basis[h][i] = 0;
 }
 
 }  // namespace small_eigh

@@ -3,15 +3,19 @@
 //
 //   1. Read one triangle, and scale by a power of two.
 //   2. Reduce to a real tridiagonal matrix, T = B^H A B (small_reduce.cuh).
-//   3. Find T's eigenvalues and its eigenvectors Z (small_spectrum.cuh).
+//   3. Find T's eigenvalues and its eigenvectors Z, all at once (small_spectrum.cuh). Where they
+//      prove too close for single precision, do it again in double; where they are too close for
+//      double, use QL (small_ql.cuh).
 //   4. Make Z orthogonal by Newton-Schulz steps, Z <- Z (3 I - Z^T Z) / 2. Two vectors overlap by
 //      at most their residuals over their eigenvalues' gap, so removing the overlap adds no more
 //      than those residuals.
 //   5. Q = B Z.
 //
-// All arithmetic is in the input's precision. Eigenvalues are good to a few eps ||A||, not to high
-// relative accuracy. A diagonal matrix is only sorted, so its result is exact.
+// Eigenvalues are good to a few eps ||A||, not to high relative accuracy. A diagonal matrix is only
+// sorted, so its result is exact.
 #pragma once
+#include "small_product.cuh"
+#include "small_ql.cuh"
 #include "small_reduce.cuh"
 #include "small_spectrum.cuh"
 
@@ -26,7 +30,7 @@ struct Problem {
   int n;
   bool upper = false;
   Real<T> tolerance = Format<Real<T>>::kEpsilon;  // Relative to ||A||; at least eps.
-  int limit = 60;         // On multisection rounds, and on QL sweeps for one eigenvalue.
+  int limit = 64;         // On multisection rounds, and on QL sweeps for one eigenvalue.
   int* status = nullptr;  // If given, so is `iterations`.
   int* iterations = nullptr;
 };
@@ -44,14 +48,16 @@ __device__ __forceinline__ Survey load_matrix(typename P::Workspace& w, const T*
   constexpr int N = P::N, kCount = N / P::kProbes;
   const int column = P::Threads::rank() % N, first_row = P::Threads::rank() / N;
   const auto row_of = [&](int j) { return first_row + j * P::kProbes; };
-  const auto is_read = [&](int row) { return upper ? row <= column : row >= column; };
+  // The triangle's rows in this column, and those of them that exist.
+  const int start = upper ? 0 : column;
+  const unsigned padded_rows = upper ? column + 1 : N - column;
+  const unsigned rows = column >= n ? 0 : upper ? column + 1 : n - column;
 
   T entries[kCount];
+  const T* from = a + first_row * n + column;
 #pragma unroll
-  for (int j = 0; j < kCount; ++j) {
-    const int row = row_of(j);
-    entries[j] = is_read(row) && row < n && column < n ? a[row * n + column] : T(0);
-  }
+  for (int j = 0; j < kCount; ++j, from += P::kProbes * n)
+    entries[j] = unsigned(row_of(j) - start) < rows ? *from : T(0);
   unsigned key = 0;
   bool coupled = false;
 #pragma unroll
@@ -59,8 +65,9 @@ __device__ __forceinline__ Survey load_matrix(typename P::Workspace& w, const T*
     const int row = row_of(j);
     const T entry = row == column ? T(real_part(entries[j])) : entries[j];
     key = max(key, magnitude_key(entry));
-    coupled |= row != column && !is_zero(entry);
-    if (is_read(row)) w.input[column][row] = conjugate(entry), w.input[row][column] = entry;
+    coupled |= (row != column) & !is_zero(entry);
+    if (unsigned(row - start) < padded_rows)
+      w.input[column][row] = conjugate(entry), w.input[row][column] = entry;
   }
   key = P::Threads::largest(key, w.scratch);
   const bool finite = key_is_finite<R>(key);
@@ -72,47 +79,6 @@ __device__ __forceinline__ Survey load_matrix(typename P::Workspace& w, const T*
   const int shift = invertible_exponent<R>(kScaledExponent - key_exponent<R>(key));
   return {finite, diagonal, diagonal ? 0 : shift};
 }
-
-// A thread's share of an N x N product: kRows rows of four columns.
-template <class P, class T>
-struct Tile {
-  using R = typename P::R;
-  static constexpr int N = P::N, kRows = N / (4 * P::kProbes);
-  const int row = P::Threads::rank() / (N / 4) * kRows, column = P::Threads::rank() % (N / 4) * 4;
-  Pack<T, 4> sums[kRows];
-
-  // X Y, or X^T Y, summed over the first n indices rounded up to four.
-  template <bool kTransposed>
-  __device__ __forceinline__ void multiply(const T (&x)[N][N], const R (&y)[N][N], int n) {
-#pragma unroll
-    for (int r = 0; r < kRows; ++r) sums[r] = {{0, 0, 0, 0}};
-#pragma unroll 2
-    for (int first = 0; first < n; first += 4) {
-      Pack<T, 4> along[kRows];
-      if constexpr (!kTransposed) {
-#pragma unroll
-        for (int r = 0; r < kRows; ++r) along[r] = load_pack<4>(&x[row + r][first]);
-      }
-#pragma unroll
-      for (int k = 0; k < 4; ++k) {
-        Pack<T, kRows> across;
-        if constexpr (kTransposed) across = load_pack<kRows>(&x[first + k][row]);
-        const auto right = load_pack<4>(&y[first + k][column]);
-#pragma unroll
-        for (int r = 0; r < kRows; ++r) {
-#pragma unroll
-          for (int c = 0; c < 4; ++c)
-            sums[r][c] = mul_add(kTransposed ? across[r] : along[r][k], right[c], sums[r][c]);
-        }
-      }
-    }
-  }
-
-  __device__ __forceinline__ void store(T (&to)[N][N]) const {
-#pragma unroll
-    for (int r = 0; r < kRows; ++r) store_pack(&to[row + r][column], sums[r]);
-  }
-};
 
 // Newton-Schulz steps on w.vectors. Each squares the error, so the one that starts from an error
 // of about sqrt(eps) is the last. An exactly orthogonal matrix keeps its bits.
@@ -130,9 +96,9 @@ __device__ __forceinline__ void orthogonalise(typename P::Workspace& w, int n) {
 #pragma unroll
     for (int r = 0; r < tile.kRows; ++r) {
 #pragma unroll
-      for (int c = 0; c < 4; ++c) {
+      for (int c = 0; c < tile.kColumns; ++c) {
         const R identity = tile.row + r == tile.column + c && tile.row + r < n;
-        const R excess = tile.row + r < n ? tile.sums[r][c] - identity : 0;
+        const R excess = tile.sums[r][c] - identity;
         error = max(error, fabs(excess));
         tile.sums[r][c] = mul_add(excess, R(-0.5), identity);
       }
@@ -156,72 +122,88 @@ __device__ __forceinline__ void store_vectors(const typename P::Workspace& w, T*
   for (int r = 0; r < tile.kRows; ++r) {
     if (tile.row + r >= n || tile.column >= n) break;
     T* const to = q + (tile.row + r) * n + tile.column;
-    if (n % 4 == 0 && finite) {
+    if (n % tile.kColumns == 0 && finite) {
       store_pack(to, tile.sums[r]);
       continue;
     }
 #pragma unroll
-    for (int c = 0; c < 4; ++c)
+    for (int c = 0; c < tile.kColumns; ++c)
       if (tile.column + c < n) to[c] = finite ? tile.sums[r][c] : not_a_number<T>();
   }
 }
 
+template <class R>
+struct Outcome {
+  R value;  // Thread j < n has eigenvalue j.
+  int iterations;
+  bool converged;
+};
+
+// Step 3. Fills w.vectors.
+template <class P, class R>
+__device__ __forceinline__ Outcome<R> solve_tridiagonal(typename P::Workspace& w, int n,
+                                                        bool diagonal, R tolerance, int limit) {
+  using Threads = typename P::Threads;
+  const int j = Threads::rank();
+  const R bound = spectral_bound<P>(w, n);
+  Attempt attempt = solve_isolated<P, R>(w, w.spectrum, n, bound, tolerance, 0, limit, !diagonal);
+  Outcome<R> outcome{j < n ? w.spectrum.values[j] : 0, attempt.rounds, attempt.proven};
+
+  if constexpr (sizeof(R) == 4) {
+    // A ramp on the diagonal, well within the tolerance, parts even eigenvalues that are equal.
+    const bool wanted = !outcome.converged && !diagonal;
+    if (Threads::any_in_step(wanted)) {
+      const double finer = tolerance * 0x1p-26, ramp = tolerance * bound / (4 * P::N);
+      attempt = solve_isolated<P, double>(w, w.in_double, n, bound, finer, ramp, limit, wanted);
+      if (attempt.proven) outcome = {j < n ? R(w.in_double.values[j]) : 0, attempt.rounds, true};
+    }
+  }
+
+  if (Threads::any_in_step(!outcome.converged)) {
+    const bool works = !outcome.converged && j < P::N;
+    QlResult result{};
+    Threads::sync();
+    if (works) result = implicit_ql<P>(w, n, j, diagonal ? 0 : tolerance * bound / 2, limit);
+    Threads::sync();
+    if (works) {
+#pragma unroll 4
+      for (int k = 0; k < P::N; ++k) w.vectors[k][result.place] = w.rotated[k][j];
+      outcome = {w.spectrum.values[j], result.sweeps, result.converged};
+    }
+  }
+  Threads::sync();
+  return outcome;
+}
+
 template <class P>
-__global__ void __launch_bounds__(P::Threads::kBlockThreads)
+__global__ void __launch_bounds__(P::Threads::kBlockThreads, P::kMinBlocks)
     small_eigh_kernel(Problem<typename P::Scalar> problem) {
   using R = typename P::R;
   using Threads = typename P::Threads;
-  constexpr int N = P::N;
   auto& w = Threads::template workspace<typename P::Workspace>();
   const int n = problem.n, rank = Threads::rank();
   const bool spare = Threads::in_grid() >= problem.batch;
   const int64_t matrix = spare ? 0 : Threads::in_grid();
 
-  if (rank < N) w.coupling[rank] = 0;
+  if (rank < P::N) w.coupling[rank] = 0;
   const Survey survey = load_matrix<P>(w, problem.a + matrix * n * n, n, problem.upper);
-  if (rank < P::kRowThreads) reduce_to_tridiagonal<P>(w, n, power_of_two<R>(survey.shift));
+  // The shuffle tells the compiler that a warp's lanes all have one role.
+  const int role = P::kHasFollowers ? __shfl_sync(kFullWarp, rank / P::kRowThreads, 0) : 0;
+  if (role == 0) reduce_to_tridiagonal<P>(w, n, power_of_two<R>(survey.shift));
+  if (!P::kHasFollowers) Threads::sync();
+  if (P::kHasFollowers ? role == 1 : problem.q != nullptr)
+    accumulate_reflectors<P>(w, n, rank % P::kRowThreads);
   Threads::sync();
 
-  const R bound = spectral_bound<P>(w, n);
-  if (rank < N) {
-    if (rank >= n) w.diagonal[rank] = kPadding;
-    // A coupling of zero would let a minor of zero wipe out all those after it.
-    const R least = rank ? bound * (Format<R>::kEpsilon / 16) : 0;
-    w.coupling_squared[rank] = abs_squared(max(fabs(w.coupling[rank]), least));
-  }
-  Threads::sync();
-  int iterations = multisect<P>(w, n, bound, problem.tolerance, problem.limit);
-  Threads::sync();
-
-  // Where the team has threads to spare, these two run side by side.
-  if (rank < N) twisted_vector<P>(w, n, rank, bound);
-  const int basis_rank = rank - (P::kThreads - P::kRowThreads);
-  if (problem.q && basis_rank >= 0) accumulate_reflectors<P>(w, n, basis_rank);
-  Threads::sync();
-
-  const bool crowded = Threads::any(
-      survey.diagonal || (rank < n && !is_isolated<P>(w, n, rank, bound, problem.tolerance)));
-  bool converged = true;
-  if (Threads::any_in_step(crowded)) {
-    const bool works = crowded && rank < N;
-    const R negligible = survey.diagonal ? 0 : problem.tolerance * bound / 2;
-    QlResult result{};
-    if (works) result = implicit_ql<P>(w, n, rank, negligible, problem.limit);
-    Threads::sync();
-    if (works) {
-      for (int k = 0; k < N; ++k) w.vectors[k][result.place] = w.rotated[k][rank];
-      iterations = result.sweeps, converged = result.converged;
-    }
-    Threads::sync();
-  }
-
+  const auto outcome = solve_tridiagonal<P>(w, n, survey.diagonal, problem.tolerance, problem.limit);
   if (!spare && rank < n) {
     problem.values[matrix * n + rank] =
-        survey.finite ? w.values[rank] * power_of_two<R>(-survey.shift) : not_a_number<R>();
+        survey.finite ? outcome.value * power_of_two<R>(-survey.shift) : not_a_number<R>();
   }
   if (!spare && rank == 0 && problem.status) {
-    problem.status[matrix] = !survey.finite ? kNonFiniteInput : converged ? kConverged : kLimitReached;
-    problem.iterations[matrix] = iterations;
+    const SolveStatus status = outcome.converged ? kConverged : kLimitReached;
+    problem.status[matrix] = survey.finite ? status : kNonFiniteInput;
+    problem.iterations[matrix] = outcome.iterations;
   }
   if (!problem.q) return;
   orthogonalise<P>(w, n);
@@ -244,11 +226,11 @@ int solve(const Problem<T>& problem) {
   if (n <= 8) return start<8, 1, 1>(problem);
   if (n <= 16) return start<16, kWords == 4 ? 2 : 1, kWords == 4 ? 2 : 1>(problem);
   if (n <= 32) {
-    if constexpr (kWords == 1)
+    if constexpr (kWords <= 2)
       if (problem.batch <= 3 * sm_count()) return start<32, 4, 1>(problem);
-    return start<32, kWords, kWords>(problem);
+    return start<32, kWords == 4 ? 2 : 1, kWords == 4 ? 2 : 1>(problem);
   }
-  if (n <= 64) return start<64, kWords == 1 ? 2 : 4, kWords == 1 ? 2 : 4>(problem);
+  if (n <= 64) return start<64, kWords == 4 ? 4 : 2, kWords == 4 ? 4 : 2>(problem);
   return cudaErrorInvalidValue;
 }
 

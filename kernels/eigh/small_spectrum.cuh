@@ -1,10 +1,7 @@
-// Eigenvalues and eigenvectors of a small real tridiagonal matrix T, by two methods.
-//
-// The quick one treats all eigenvalues at once: multisection on Sturm counts, then one twisted
-// factorisation for each vector (Parlett and Dhillon, "Fernando's solution to Wilkinson's
-// problem", 1997). It yields each vector's residual, and those prove afterwards whether the
-// eigenvalues were far enough apart. Where they were not, implicit QL, which is serial but
-// indifferent to clusters, solves that matrix instead.
+// All eigenpairs of a small real tridiagonal matrix T at once: multisection on Sturm counts, then
+// one twisted factorisation for each vector (Parlett and Dhillon, "Fernando's solution to
+// Wilkinson's problem", 1997). That yields each vector's residual, and the residuals prove
+// afterwards whether the eigenvalues were far enough apart for the working precision W.
 #pragma once
 #include "small_plan.cuh"
 
@@ -26,206 +23,195 @@ __device__ __forceinline__ typename P::R spectral_bound(const typename P::Worksp
                                                        : warp_max<kLanes>(key));
 }
 
-// The number of eigenvalues below x: the sign changes along the leading minors of T - x. Their
-// recurrence has no division. The scaling of T lets eight steps pass between renormalisations.
-template <class P>
-__device__ __forceinline__ int count_below(const typename P::R* diagonal,
-                                           const typename P::R* coupling_squared, int rows,
-                                           typename P::R x) {
-  using R = typename P::R;
-  constexpr int kRun = P::N < 8 ? P::N : 8;
-  R minor = 1, previous = 0;
-  unsigned signs = 0;
-  int count = 0;
-#pragma unroll
-  for (int first = 0; first < P::N; first += kRun) {
-    if (first >= rows) break;
-#pragma unroll
-    for (int k = first; k < first + kRun; ++k) {
-      const R next = mul_add(diagonal[k] - x, minor, -coupling_squared[k] * previous);
-      previous = minor, minor = next;
-      signs = signs << 1 | leading_word(minor) >> 31;
-    }
-    count += __popc((signs ^ signs >> 1) & ((1u << kRun) - 1));
-    constexpr unsigned kExponentMask = (2 * Format<R>::kBias + 1) << Format<R>::kExponentShift;
-    const unsigned exponent = leading_word(max(fabs(minor), fabs(previous))) & kExponentMask;
-    const R factor = from_leading_word<R>((2 * Format<R>::kBias << Format<R>::kExponentShift) - exponent);
-    minor *= factor, previous *= factor;
+// The minors of T - x that grow from one corner. Their recurrence has no division, and the scaling
+// of T lets eight steps pass between renormalisations. A minor that underflows all the same leads
+// to a wrong count or to NaN, and either fails the proof.
+template <class W>
+struct Minors {
+  static constexpr int kRun = 8;
+  W latest = 1, previous = 0;
+
+  __device__ void step(W shifted_diagonal, W coupling_squared) {
+    const W next = mul_add(shifted_diagonal, latest, -coupling_squared * previous);
+    previous = latest, latest = next;
   }
-  return count;
+
+  // Returns the power of two by which both were multiplied.
+  __device__ W renormalise() {
+    constexpr unsigned kUnit = 1u << Format<W>::kExponentShift, kBias = Format<W>::kBias;
+    const unsigned exponent = leading_word(max(fabs(latest), fabs(previous))) & (2 * kBias + 1) * kUnit;
+    const W factor = from_leading_word<W>(2 * kBias * kUnit - exponent);
+    latest *= factor, previous *= factor;
+    return factor;
+  }
+};
+
+// The number of eigenvalues below x: the sign changes along the minors from both corners, which
+// halves the chain, and the sign of the pivot where they meet.
+template <int N, bool kUnrolled, class W>
+__device__ __forceinline__ int count_below(const W* diagonal, const W* coupling_squared, W x) {
+  constexpr int kRun = N / 2 < Minors<W>::kRun ? N / 2 : Minors<W>::kRun;
+  Minors<W> top, bottom;
+  unsigned top_signs = 0, bottom_signs = 0;
+  const auto run = [&](int first) {
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      const int k = first + i, m = N - 1 - k;
+      top.step(diagonal[k] - x, coupling_squared[k]);
+      bottom.step(diagonal[m] - x, coupling_squared[(m + 1) % N]);
+      top_signs = top_signs << 1 | leading_word(top.latest) >> 31;
+      bottom_signs = bottom_signs << 1 | leading_word(bottom.latest) >> 31;
+    }
+    if (N > 8) top.renormalise(), bottom.renormalise();
+  };
+  if constexpr (kUnrolled) {
+#pragma unroll
+    for (int first = 0; first < N / 2; first += kRun) run(first);
+  } else {
+#pragma unroll 1
+    for (int first = 0; first < N / 2; first += kRun) run(first);
+  }
+  const W determinant =
+      mul_add(top.latest, bottom.latest, -coupling_squared[N / 2] * top.previous * bottom.previous);
+  return __popc(top_signs ^ top_signs >> 1) + __popc(bottom_signs ^ bottom_signs >> 1) +
+         ((leading_word(determinant) >> 31 ^ top_signs ^ bottom_signs) & 1);
 }
 
 // Narrows each eigenvalue's bracket, kProbes + 1 times a round, until its middle is good to
-// tolerance * bound. Writes w.values and returns the number of rounds. The whole team calls.
-template <class P>
-__device__ __forceinline__ int multisect(typename P::Workspace& w, int n, typename P::R bound,
-                                         typename P::R tolerance, int limit) {
-  using R = typename P::R;
-  constexpr int kProbes = P::kProbes;
-  constexpr bool kFitsRegisters = P::N * sizeof(R) <= 128;
+// tolerance * bound. Writes s.values and returns the number of rounds. The whole team calls.
+template <class P, class W>
+__device__ __forceinline__ int multisect(Spectrum<W, P::N>& s, W bound, W tolerance, int limit) {
+  constexpr int N = P::N, kProbes = P::kProbes;
+  constexpr bool kInRegisters = N * sizeof(W) <= 256;
   const int index = P::Threads::rank() / kProbes, probe = P::Threads::rank() % kProbes;
-  const auto diagonal = load_pack<P::N>(w.diagonal);
-  const auto coupling_squared = load_pack<P::N>(w.coupling_squared);
+  const unsigned probe_lanes = ((1u << kProbes) - 1) << (threadIdx.x % 32 - probe);
+  const auto diagonal = load_pack<N>(s.diagonal), squares = load_pack<N>(s.coupling_squared);
 
-  R lower = -bound, width = 2;  // The width is in units of the bound.
+  W lower = -bound, width = 2;  // The width is in units of the bound.
   int rounds = 0;
 #pragma unroll 1
   for (; width > 2 * tolerance && rounds < limit; ++rounds) {
-    width *= R(1) / (kProbes + 1);
-    const R step = width * bound, x = mul_add(R(probe + 1), step, lower);
-    const int count = kFitsRegisters
-                          ? count_below<P>(diagonal.items, coupling_squared.items, P::N, x)
-                          : count_below<P>(w.diagonal, w.coupling_squared, n, x);
-    int passed = count <= index;
-    if constexpr (kProbes > 1) {
-      const unsigned votes = __ballot_sync(kFullWarp, passed) >> (threadIdx.x % 32 - probe);
-      passed = __popc(votes & ((1u << kProbes) - 1));
-    }
-    lower = mul_add(R(passed), step, lower);
+    width *= W(1) / (kProbes + 1);
+    const W step = width * bound, x = mul_add(W(probe + 1), step, lower);
+    const bool passed = count_below<N, kInRegisters>(kInRegisters ? diagonal.items : s.diagonal,
+                            kInRegisters ? squares.items : s.coupling_squared, x) <= index;
+    if constexpr (kProbes == 1) lower = passed ? x : lower;
+    else lower = mul_add(W(__popc(__ballot_sync(kFullWarp, passed) & probe_lanes)), step, lower);
   }
-  if (probe == 0) w.values[index] = mul_add(width / 2, bound, lower);
+  if (probe == 0) s.values[index] = mul_add(width / 2, bound, lower);
   return rounds;
 }
 
-// Thread j < N factors T - values[j] from both ends and joins the factors at the row where the
+// The pivots' reciprocals in the factorisation of T - x from one corner, as ratios of minors, so
+// that no division waits for another.
+template <class W>
+struct InversePivots {
+  Minors<W> minors;
+  W guarded = 1;  // The latest minor, moved off zero by far less than a rounding error.
+
+  __device__ W next(int index, W shifted_diagonal, W coupling_squared) {
+    if (index > 0 && index % Minors<W>::kRun == 0) guarded *= minors.renormalise();
+    const W numerator = guarded;
+    minors.step(shifted_diagonal, coupling_squared);
+    guarded = mul_add(numerator, Format<W>::kEpsilon * Format<W>::kEpsilon / 16, minors.latest);
+    return numerator * reciprocal(guarded);
+  }
+};
+
+// Thread j < n factors T - values[j] from both corners and joins the factors at the row where the
 // pivot gamma is least. The vector z that they give has (T - values[j]) z = gamma e_twist.
-// Writes column j of w.vectors, the residual, and the Rayleigh quotient in place of the value.
-template <class P>
-__device__ __forceinline__ void twisted_vector(typename P::Workspace& w, int n, int j,
-                                               typename P::R bound) {
-  using R = typename P::R;
+// Writes column j of `vectors`, the residual, and the Rayleigh quotient in place of the value.
+template <class P, class W>
+__device__ __forceinline__ void twisted_vector(Spectrum<W, P::N>& s, int j,
+                                               typename P::template Square<typename P::R>& vectors) {
   constexpr int N = P::N;
-  const R value = w.values[j], least_pivot = bound * (Format<R>::kEpsilon / 16);
-  const auto invert = [&](R pivot) {
-    return reciprocal(copysign(max(fabs(pivot), least_pivot), pivot));
-  };
+  const W value = s.values[j];
 
   // Above the twist z[k] = up[k] z[k + 1]; below it z[k] = down[k] z[k - 1].
-  R up[N], down[N];
-  R top_inverse = 0, bottom_inverse = 0;
-#pragma unroll
-  for (int k = 0; k < N; ++k) {
-    const int m = N - 1 - k, after_k = (k + 1) % N, after_m = (m + 1) % N;
-    top_inverse = invert(mul_add(-w.coupling_squared[k], top_inverse, w.diagonal[k] - value));
-    bottom_inverse =
-        invert(mul_add(-w.coupling_squared[after_m], bottom_inverse, w.diagonal[m] - value));
-    up[k] = -w.coupling[after_k] * top_inverse;
-    down[m] = -w.coupling[m] * bottom_inverse;
-  }
-
-  R gamma = kPadding;
-  int twist = 0;
-#pragma unroll
-  for (int k = 0; k < N; ++k) {
-    R pivot = w.diagonal[k] - value;
-    if (k > 0) pivot = mul_add(w.coupling[k], up[(k + N - 1) % N], pivot);
-    if (k < N - 1) pivot = mul_add(w.coupling[(k + 1) % N], down[(k + 1) % N], pivot);
-    if (fabs(pivot) < fabs(gamma)) gamma = pivot, twist = k;
-  }
-  if (j >= n) twist = j;
-
-  R above = 0, below = 0;
+  W up[N], down[N];
+  InversePivots<W> top, bottom;
 #pragma unroll
   for (int k = 0; k < N; ++k) {
     const int m = N - 1 - k;
-    up[m] = above = mul_add(up[m], above, R(m == twist));
-    down[k] = below = mul_add(down[k], below, R(k == twist));
+    up[k] = -s.coupling[(k + 1) % N] * top.next(k, s.diagonal[k] - value, s.coupling_squared[k]);
+    down[m] = -s.coupling[m] * bottom.next(k, s.diagonal[m] - value, s.coupling_squared[(m + 1) % N]);
+  }
+
+  // One word orders the pivots by size and carries the row and, in its lowest bit, the sign.
+  unsigned least[2] = {~0u, ~0u};
+#pragma unroll
+  for (int k = 0; k < N; ++k) {
+    W pivot = s.diagonal[k] - value;
+    if (k > 0) pivot = mul_add(s.coupling[k], up[(k + N - 1) % N], pivot);
+    if (k < N - 1) pivot = mul_add(s.coupling[(k + 1) % N], down[(k + 1) % N], pivot);
+    const unsigned word = leading_word(pivot);
+    least[k % 2] = min(least[k % 2], ((word << 1 | word >> 31) & ~0x7eu) | k << 1);
+  }
+  const unsigned key = min(least[0], least[1]);
+  const int twist = key >> 1 & 63;
+  const W gamma = from_leading_word<W>(key >> 1 | key << 31);
+
+  W above = 0, below = 0;
+#pragma unroll
+  for (int k = 0; k < N; ++k) {
+    const int m = N - 1 - k;
+    up[m] = above = mul_add(up[m], above, W(m == twist));
+    down[k] = below = mul_add(down[k], below, W(k == twist));
   }
 #pragma unroll
-  for (int k = 0; k < N; ++k) up[k] = k > twist ? down[k] : up[k];
-  const R inverse_length = reciprocal_root(
-      interleaved_sum<N, R>([&](int k, R sum) { return mul_add(up[k], up[k], sum); }));
+  for (int k = 0; k < N; ++k) up[k] = mul_add(up[k], W(k != twist), down[k]);
+  const W inverse_length = reciprocal_root(
+      interleaved_sum<N, W>([&](int k, W sum) { return mul_add(up[k], up[k], sum); }));
 #pragma unroll
-  for (int k = 0; k < N; ++k) w.vectors[k][j] = up[k] * inverse_length;
-  w.values[j] = mul_add(gamma * inverse_length, inverse_length, value);
+  for (int k = 0; k < N; ++k) vectors[k][j] = up[k] * inverse_length;
+  s.values[j] = mul_add(gamma * inverse_length, inverse_length, value);
   // A length that overflowed must not pass for a small residual.
-  w.residuals[j] = inverse_length > 0 ? fabs(gamma) * inverse_length : kPadding;
+  s.residuals[j] = inverse_length > 0 ? fabs(gamma) * inverse_length : not_a_number<W>();
 }
 
 // Whether pair j is accurate, and clear of the next. If all are, the n vectors belong to n
 // different eigenvalues and their matrix has singular values within one half of 1, from where
 // the Newton-Schulz iteration converges. NaN fails.
-template <class P>
-__device__ __forceinline__ bool is_isolated(const typename P::Workspace& w, int n, int j,
-                                            typename P::R bound, typename P::R tolerance) {
-  using R = typename P::R;
-  const R residual = w.residuals[j];
-  const bool accurate = residual <= R(P::N / 4 + 3) * tolerance * bound;
-  if (j == n - 1) return accurate;
-  const R margin = 4 * (residual + w.residuals[j + 1]) + 12 * Format<R>::kEpsilon * bound;
-  return accurate && w.values[j + 1] - w.values[j] > margin;
+template <int N, class W>
+__device__ __forceinline__ bool is_isolated(const Spectrum<W, N>& s, int n, int j, W bound,
+                                            W tolerance) {
+  const int next = min(j + 1, n - 1);
+  const W margin = 4 * (s.residuals[j] + s.residuals[next]) + 12 * Format<W>::kEpsilon * bound;
+  return (s.residuals[j] <= W(N / 4 + 3) * tolerance * bound) &
+         ((next == j) | (s.values[next] - s.values[j] > margin));
 }
 
-struct QlResult {
-  int place;   // Of the thread's eigenvalue, in ascending order.
-  int sweeps;  // The most that one eigenvalue took.
-  bool converged;
+struct Attempt {
+  bool proven;
+  int rounds;
 };
 
-// Implicit QL with Wilkinson's shift. Thread j < N runs the whole recurrence on a copy of T of its
-// own, so that it never waits for another, and applies the rotations to row j of w.rotated.
-// Writes w.values in ascending order. Couplings up to `negligible` count as zero.
-template <class P>
-__device__ __forceinline__ QlResult implicit_ql(typename P::Workspace& w, int n, int j,
-                                                typename P::R negligible, int limit) {
-  using R = typename P::R;
-  R d[P::N], e[P::N];
-  R* const z = w.rotated[j];
-  uint64_t splits = 0;  // Bit k: rows k and k + 1 are uncoupled.
+// Solves T + ramp * diag(0, 1, ...) to tolerance * bound, into s.values and w.vectors. The whole
+// team calls; one that is not `wanted` only keeps in step, and is never proven.
+template <class P, class W>
+__device__ __forceinline__ Attempt solve_isolated(typename P::Workspace& w, Spectrum<W, P::N>& s,
+                                                  int n, W bound, W tolerance, W ramp, int limit,
+                                                  bool wanted) {
+  using Threads = typename P::Threads;
+  const int j = Threads::rank();
+  if (j < P::N) {
+    // Rows from n on lie above the whole spectrum. No coupling is left at zero, which would let a
+    // minor of zero wipe out all those after it.
+    s.diagonal[j] = j < n ? mul_add(W(j), ramp, W(w.diagonal[j])) : 2 * bound;
+    const W least = j ? bound * (Format<W>::kEpsilon / 16) : 0, coupling = w.coupling[j];
+    s.coupling[j] = copysign(max(fabs(coupling), least), coupling);
+    s.coupling_squared[j] = abs_squared(s.coupling[j]);
+  }
+  Threads::sync();
+  const int rounds = multisect<P>(s, bound, tolerance, limit);
+  Threads::sync();
+  if (wanted && j < n) twisted_vector<P>(s, j, w.vectors);
+  if (j >= n && j < P::N) {
 #pragma unroll 4
-  for (int k = 0; k < P::N; ++k) {
-    d[k] = w.diagonal[k], e[k] = w.coupling[(k + 1) % P::N], z[k] = k == j;
-    splits |= uint64_t(fabs(e[k]) <= negligible) << k;
+    for (int k = 0; k < P::N; ++k) w.vectors[k][j] = 0;
   }
-
-  QlResult result{j, 0, true};
-  for (int top = 0; top < n - 1; ++top) {
-    for (int sweeps = 1; !(splits >> top & 1); ++sweeps) {
-      if (sweeps > limit) {
-        result.converged = false;
-        break;
-      }
-      result.sweeps = max(result.sweeps, sweeps);
-      const int bottom = top + __ffsll(splits >> top) - 1;
-      const R half_gap = (d[top + 1] - d[top]) / 2, top_squared = e[top] * e[top];
-      const R radius_squared = mul_add(half_gap, half_gap, top_squared);
-      const R radius = copysign(radius_squared * reciprocal_root(radius_squared), half_gap);
-      R g = mul_add(top_squared, reciprocal(half_gap + radius), d[bottom] - d[top]);
-      R sine = 1, cosine = 1, lower_d = d[bottom], lower_z = z[bottom];
-      // Each row is fetched one rotation ahead of its use.
-      R next_d = d[bottom - 1], next_e = e[bottom - 1], next_z = z[bottom - 1];
-      uint64_t found = 0;
-      for (int k = bottom - 1; k >= top; --k) {
-        const R upper_d = next_d, upper_z = next_z, bulge = sine * next_e, b = cosine * next_e;
-        const int ahead = max(k - 1, 0);
-        next_d = d[ahead], next_e = e[ahead], next_z = z[ahead];
-        const R length_squared = mul_add(g, g, bulge * bulge);
-        const bool rotates = length_squared > kNegligibleSquare<R>;
-        const R inverse_length = reciprocal_root(max(length_squared, kNegligibleSquare<R>));
-        sine = (rotates ? bulge : 0) * inverse_length;
-        cosine = rotates ? g * inverse_length : 1;
-        const R r = mul_add(upper_d - lower_d, sine, 2 * b * cosine);
-        g = mul_add(cosine, r, -b);
-        d[k + 1] = mul_add(sine, r, lower_d);
-        lower_d = mul_add(-sine, r, upper_d);
-        const R length = length_squared * inverse_length;
-        e[k + 1] = length;
-        found = found << 1 | (length <= negligible);
-        z[k + 1] = mul_add(sine, upper_z, cosine * lower_z);
-        lower_z = mul_add(cosine, upper_z, -sine * lower_z);
-      }
-      d[top] = lower_d, e[top] = g, z[top] = lower_z;
-      splits |= (found << 1 | (fabs(g) <= negligible)) << top;
-    }
-  }
-
-  if (j < n) {
-    const R value = d[j];
-    result.place = 0;
-    for (int k = 0; k < n; ++k) result.place += d[k] < value || (d[k] == value && k < j);
-    w.values[result.place] = value;
-  }
-  return result;
+  Threads::sync();
+  return {!Threads::any(!wanted || (j < n && !is_isolated(s, n, j, bound, tolerance))), rounds};
 }
 
 }  // namespace small_eigh

@@ -88,7 +88,7 @@ __device__ __forceinline__ void complete_basis(typename P::Workspace& w, const P
 }
 
 template <class P, bool kVectors>
-__global__ void __launch_bounds__(P::Threads::kBlockThreads)
+__global__ void __launch_bounds__(P::Threads::kBlockThreads, 1)
     jacobi_svd_kernel(Problem<typename P::Scalar> problem) {
   using T = typename P::Scalar;
   using R = typename P::R;
