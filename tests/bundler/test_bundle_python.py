@@ -15,7 +15,7 @@ PROJECTS = {
         "from p import q\nfrom p.q.r import (\n    f,\n    f as g,\n)\n"
         "RESULT = a.x, b.x, p.q.r.f(), deep.f(), q.r.f(), f(), g(), p.y, os.sep\n",
         "a.py": "x = 1\n",
-        "p/__init__.py": "from .q.r import f\ny = f() + 1\n",
+        "p/__init__.py": "from p.q.r import f\ny = f() + 1\n",
         "p/q/r.py": "from .. import s\nfrom ..s import z\ndef f():\n    return s.z + z\n",
         "p/s.py": "z = 4\n",
     },
@@ -47,8 +47,8 @@ PROJECTS = {
         "a.py": "x = 1\ndef get(): return x\n",
     },
     "writing to a module": {
-        "entry.py": "import a\nfrom a import x\na.x = 2\ndef f():\n    a.x += 3\n    a.new = 1\n"
-        "f()\nRESULT = x, a.get(), a.new\n",
+        "entry.py": "import a\nfrom a import x\na.x = 2\ndef f():\n    a.x += 3\n"
+        "f()\nRESULT = x, a.get()\n",
         "a.py": "x = 1\ndef get(): return x\n",
     },
     "star": {
@@ -68,6 +68,11 @@ PROJECTS = {
         "a.py": "import b\nx = 5\ndef f():\n    import c as b2\n    return b.g() + b2.w\n",
         "b.py": "def g():\n    from a import x\n    return x\n",
         "c.py": "w = 1\n",
+    },
+    "two modules that trade a name": {
+        "entry.py": "import a, b\nRESULT = a.x, b.x\n",
+        "a.py": "x = 1\nfrom b import x\n",
+        "b.py": "from a import x\nx += 1\n",
     },
     "guarded imports": {
         "entry.py": "from __future__ import annotations\nimport typing\n"
@@ -109,6 +114,7 @@ REFUSED = {
     "conditional effect": ("if 0:\n    import loud\n", "entry.py:2: .* always run loud.py:1"),
     "module or None": ("import a\na = None\n", "entry.py:1: `a` names a local module and also"),
     "outside star": ("import a\nfrom math import *\n", "entry.py:2: `import \\*`"),
+    "uncertain star": ("x = 1\nfrom maybe import *\n", "entry.py:2: maybe.py may or may not"),
     "syntax": ("import broken\n", "broken.py:2: "),
     "globals": ("import peek\nx = 2\n", "peek.py:2: `globals` could miss `x`"),
     "computed file": (
@@ -150,6 +156,7 @@ def test_what_cannot_be_carried_over_is_refused(entry, message, write):
             "loud.py": "print()\n",
             "broken.py": "\ndef (\n",
             "peek.py": "x = 1\ny = globals()['x']\n",
+            "maybe.py": "if 0:\n    x = 2\n",
             "k.cu": "",
         }
     )

@@ -96,7 +96,7 @@ def test_flags_stand_in_for_the_header_but_may_not_contradict_its_board(lint):
         ("def f():\n    x = 1\n    torch.cuda.Event = x\n    return x\n", "TIMER_MONKEYPATCH", 8),
         ("x = b'1'.decode()\ny = 2\nexec(x)\nz = 3\n", "OBFUSCATED_EXEC", 8),
         (
-            'S = """\nint a;\n#define P(a, b) a##b\nP(cudaMe, mcpy)();\nint b;\n"""\n',
+            'S = """\nint a;\n#define P(a, b) a##b\nP(cudaEv, entRecord)();\nint b;\n"""\n',
             "TOKEN_PASTE_CUDA_API",
             9,
         ),

@@ -141,9 +141,7 @@ class Program:
         missing = (
             binding.statement
             for binding in self.bindings[loaded]
-            if isinstance(binding.target, str)
-            and binding.statement in loaded.tree.body
-            and not is_on_runner(binding.target)
+            if binding.statement in loaded.tree.body and not self._is_ready(binding.target)
         )
         if effect := _first_effect(loaded.tree) or next(missing, None):
             raise importer.error(
@@ -151,6 +149,11 @@ class Program:
                 f"this import is conditional or delayed, but a bundle would always run "
                 f"{loaded.where(effect)}; import at top level, or move that line into a function",
             )
+
+    def _is_ready(self, target: Target) -> bool:
+        if isinstance(target, Member):
+            return self._reached[target.module] == _END
+        return isinstance(target, Module) or is_on_runner(target)
 
     def _load(self, path: Path, importer: Module) -> Module:
         if path not in self.modules:
@@ -176,7 +179,9 @@ class Program:
             for base in self._search:
                 top = _module_file(base / parts[0])
                 # As in Python, a bare folder does not hide an installed package.
-                if top and top != importer.path and (top.exists() or not is_on_runner(dotted)):
+                if top and (top.exists() or not is_on_runner(dotted)):
+                    if top == importer.path and not importer.is_package:
+                        return None  # triton.py may well import the package of that name
                     found = _module_files(base, parts)
                     break
             else:
@@ -225,8 +230,15 @@ class Program:
             raise importer.error(statement, f"`__all__` of {origin.label} is computed; list names")
         if origin.exported is not None:
             return origin.exported
-        # A name that is deleted again, or only names an exception, is not there to import.
-        return [n for n in names if not n.startswith("_") and not _may_be_unbound(origin, n)]
+        if self._reached[origin] != _END:
+            raise importer.error(statement, f"import cycle: {origin.label} has not finished here")
+        public = [name for name in names if not name.startswith("_") and not _is_gone(origin, name)]
+        for name in public:
+            copied = name in importer.scopes.top.binders or name in origin.scopes.rebound
+            if copied and not _is_always_bound(origin, name):
+                reason = f"{origin.label} may or may not define `{name}`; list the names to import"
+                raise importer.error(statement, reason)
+        return public
 
     def _member(
         self, origin: Module, name: str, importer: Module, statement: Import, scope: Scope
@@ -254,7 +266,15 @@ class Program:
                     raise module.error(binding.statement, reason)
 
 
-def _may_be_unbound(module: Module, name: str) -> bool:
+def _is_always_bound(module: Module, name: str) -> bool:
+    return any(
+        not any(hasattr(node, "body") for node in [*module.scopes.ancestors(binder)][:-1])
+        for binder in module.scopes.top.binders[name]
+    )
+
+
+def _is_gone(module: Module, name: str) -> bool:
+    """Whether a name is deleted again, or only ever names a caught exception."""
     binders = module.scopes.top.binders[name]
     if any(isinstance(getattr(binder, "ctx", None), ast.Del) for binder in binders):
         return True

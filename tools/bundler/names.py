@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from popkit.tools.bundler.imports import Binding, Member, Program, is_source_module
+from popkit.tools.bundler.imports import Binding, Member, Program, Target, is_source_module
 from popkit.tools.bundler.module import Module
 from popkit.tools.bundler.scopes import Import, Scope, Use
 
@@ -42,6 +42,7 @@ class Names:
         for binding in itertools.chain.from_iterable(program.bindings.values()):
             key = (binding.scope.owner(binding.name), binding.name)
             self._imported.setdefault(key, []).append(binding)
+        self._origins: dict[tuple[Scope, str], Target | None] = {}
         self._variables: dict[Member, Variable] = {}
         self._outside: dict[tuple[str, str], Variable] = {}
         self._accesses = [access for m in self._modules for access in self._module_accesses(m)]
@@ -58,7 +59,7 @@ class Names:
         self._spelled.add(name)
         return name
 
-    def meaning(self, module: Module, node: ast.AST) -> Module | Member | str | None:
+    def meaning(self, module: Module, node: ast.AST) -> Target | None:
         """What an expression such as `a` or `a.b` was imported as, if it is known."""
         if isinstance(node, ast.Attribute):
             base = self.meaning(module, node.value)
@@ -76,8 +77,14 @@ class Names:
         origin = self._origin(module.scopes.top, name)
         return origin if isinstance(origin, Module) else Member(module, name)
 
-    def _origin(self, scope: Scope, name: str) -> Module | Member | str | None:
+    def _origin(self, scope: Scope, name: str) -> Target | None:
         """What `name` was imported as, if imports of one thing are all that bind it."""
+        if (scope, name) not in self._origins:
+            self._origins[scope, name] = None  # ends the search where two modules trade a name
+            self._origins[scope, name] = self._find_origin(scope, name)
+        return self._origins[scope, name]
+
+    def _find_origin(self, scope: Scope, name: str) -> Target | None:
         bindings = self._imported.get((scope, name), [])
         targets = {
             self._attribute(b.target.module, b.target.name)
@@ -142,7 +149,7 @@ class Names:
     def _choose_names(self) -> None:
         for access in self._accesses:
             home, name = access.member.module, access.member.name
-            if name not in home.scopes.top.binders and access.member not in self._rebound:
+            if name not in home.scopes.top.binders:
                 raise access.module.error(access.node, f"{home.label} has no `{name}`")
             self.variable(access.member).seen_from.append(access.scope)
         for binding in itertools.chain.from_iterable(self._program.bindings.values()):
@@ -153,7 +160,6 @@ class Names:
             for module in self._modules
             for use in self._global_uses(module)
             if use.name not in module.scopes.top.binders
-            and Member(module, use.name) not in self._variables
         }
         entry = [self.variable(member) for member in self._members(self._program.entry)]
         others = [self.variable(m) for module in self._modules for m in self._members(module)]
