@@ -68,6 +68,7 @@ def solve_by_vendor(
 ) -> tuple[list[torch.Tensor], torch.Tensor]:
     """Run `solve`, whose first result is the values, with the kernels' care for range and NaN.
 
+    It runs in double precision, so that graded matrices in single keep their small values.
     Returns its results and the statuses.
     """
     warnings.warn(
@@ -75,15 +76,15 @@ def solve_by_vendor(
         "its own stopping rule and accuracy, and counts no iterations",
         stacklevel=4,
     )
-    a = a.detach()
+    dtype = a.dtype
+    a = a.detach().to(torch.promote_types(dtype, torch.float64))
     parts = torch.view_as_real(a) if a.is_complex() else a
     largest = parts.flatten(1).abs().amax(1)
     bad = ~largest.isfinite()
-    widest = math.frexp(torch.finfo(a.dtype).max)[1] - 2
-    exponent = torch.frexp(largest.masked_fill(bad, 1)).exponent.clamp(-widest, widest)
-    scale = torch.exp2(exponent.to(largest.dtype))[:, None]
+    scale = torch.exp2(largest.masked_fill(bad, 1).log2().floor().clamp(-1022, 1022))[:, None]
     values, *vectors = solve((a * (1 / scale)[:, None]).masked_fill_(bad[:, None, None], 0))
-    results = [values * scale, *(factor.resolve_conj() for factor in vectors)]
+    results = [(values * scale).to(REAL_DTYPES[dtype])]
+    results += [factor.resolve_conj().to(dtype) for factor in vectors]
     for result in results:
         result[bad] = complex(math.nan, math.nan) if result.is_complex() else math.nan
     return results, bad.int() * Status.NON_FINITE_INPUT

@@ -1,0 +1,10 @@
+#!POPCORN leaderboard svd
+#!POPCORN gpu H100
+"""torch's own solver, to time beside the cuSOLVER baseline."""
+
+import torch
+from task import input_t, output_t
+
+
+def custom_kernel(data: input_t) -> output_t:
+    return tuple(torch.linalg.svd(data, full_matrices=False))
