@@ -115,6 +115,10 @@ REFUSED = {
     "module or None": ("import a\na = None\n", "entry.py:1: `a` names a local module and also"),
     "outside star": ("import a\nfrom math import *\n", "entry.py:2: `import \\*`"),
     "uncertain star": ("x = 1\nfrom maybe import *\n", "entry.py:2: maybe.py may or may not"),
+    "early read": (
+        "import a\ndef f():\n    import copier\na.x = 2\n",
+        "copier.py:1: .* make entry.py:3 a top-level import",
+    ),
     "syntax": ("import broken\n", "broken.py:2: "),
     "globals": ("import peek\nx = 2\n", "peek.py:2: `globals` could miss `x`"),
     "computed file": (
@@ -157,6 +161,7 @@ def test_what_cannot_be_carried_over_is_refused(entry, message, write):
             "broken.py": "\ndef (\n",
             "peek.py": "x = 1\ny = globals()['x']\n",
             "maybe.py": "if 0:\n    x = 2\n",
+            "copier.py": "from a import x\n",
             "k.cu": "",
         }
     )

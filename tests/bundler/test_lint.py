@@ -50,6 +50,7 @@ def test_acceptable_files_get_no_finding(content, lint):
         (GOOD + "#" * 1_000_000, "size", 0),
         (GOOD.encode() + b"# caf\xe9\n", "encoding", 6),
         (GOOD.encode("utf-16"), "encoding", 1),
+        (GOOD.replace("\n", "\r"), "encoding", 1),
         ("\ufeff" + GOOD, "encoding", 1),
         (GOOD + "# see UpStream\n", "banned-word", 6),
         (HEAD + "#!POPCORN mode test\n" + BODY, "header", 3),

@@ -93,6 +93,7 @@ class Program:
         self.modules = {entry: self.entry}
         self.bindings: dict[Module, list[Binding]] = {}
         self.sections: list[Section] = []
+        self.delayed: dict[Module, str] = {}  # modules that Python would import later, and where
         self.futures: set[str] = set()
         self._reached: dict[Module, int] = {}  # the line that each module has run up to
         self._written: dict[Module, int] = {}  # the first line that is in no section yet
@@ -119,6 +120,7 @@ class Program:
             if outermost is not statement:
                 for loaded in list(self.modules.values())[known:]:
                     self._require_inert(loaded, module, statement)
+                    self.delayed[loaded] = module.where(statement)
         self._reached[module] = _END
         self._write(module)
 

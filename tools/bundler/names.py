@@ -49,6 +49,7 @@ class Names:
         self._rebound = {Member(m, name) for m in self._modules for name in m.scopes.rebound}
         self._rebound |= {a.member for a in self._accesses if not isinstance(a.node.ctx, ast.Load)}
         self._spelled = {word for m in self._modules for word in re.findall(r"\w+", m.text)}
+        self._refuse_early_reads()
         self._choose_names()
 
     def fresh(self, wanted: str) -> str:
@@ -116,6 +117,18 @@ class Names:
                 node, found = parent, self._attribute(found, parent.attr)
             assert isinstance(node, ast.Attribute) and isinstance(found, Member)
             yield _Access(module, node, use.scope, found)
+
+    def _refuse_early_reads(self) -> None:
+        """A delayed module runs early in a bundle, so it must not copy a value that changes."""
+        reads: list[tuple[Module, ast.AST, Scope, Target]]
+        reads = [(a.module, a.node, a.scope, a.member) for a in self._accesses]
+        for module, bindings in self._program.bindings.items():
+            reads += [(module, b.statement, b.scope, b.target) for b in bindings]
+        for module, node, scope, target in reads:
+            where = self._program.delayed.get(module)
+            if where and target in self._rebound and scope.kind != "function":
+                reason = f"this reads a variable that changes; make {where} a top-level import"
+                raise module.error(node, reason)
 
     def variable(self, member: Member) -> Variable:
         if member not in self._variables:

@@ -22,6 +22,11 @@ def check_directives(text: str, upload: Upload) -> Iterator[Finding]:
         if header.server_header(text).lines:
             message = "a byte-order mark hides the header from the server, and line 1 from the CLI"
             yield Finding("error", "encoding", 1, message, "save it as UTF-8 without a BOM")
+    if bare := re.search(r"^(#|//)!POPCORN[^\r\n]*\r(?!\n)", text, re.MULTILINE):
+        line = text.count("\n", 0, bare.start()) + 1
+        message = "this line ends in a bare CR, so the CLI reads the next as part of it"
+        yield Finding("error", "encoding", line, message, "save it with LF or CRLF line endings")
+        return
     server, cli = header.server_header(text), header.cli_header(text)
     for reader, errors in (("server", server.errors), ("CLI", cli.errors)):
         for line, reason in errors:
