@@ -47,6 +47,13 @@ def _host_memory() -> int:
     return min(physical, int(limit)) if limit.isdigit() else physical
 
 
+def wake() -> None:
+    """Open the context and cuBLAS now, while the other processes of the run do the same."""
+    if torch.cuda.is_available():
+        ones = torch.ones(2, 8, 8, device="cuda")
+        (ones @ ones).sum().item()
+
+
 def synchronize() -> None:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()

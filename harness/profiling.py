@@ -51,7 +51,8 @@ def run_profile(
     progress: Progress = quiet,
 ) -> Run:
     """Profile one call of each case; under the command `ncu`, if given. Nothing is checked."""
-    with Worker(board, submission, prefix=ncu) as worker:
+    # The profiler would log its own starts and stops among what the submission prints.
+    with Worker(board, submission, env={"KINETO_LOG_LEVEL": "6"}, prefix=ncu) as worker:
         run = new_run(
             "profile", board, submission, worker.machine(), blank_results(cases, "benchmark")
         )

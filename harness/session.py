@@ -96,7 +96,9 @@ def load(session: Session, seed: int) -> float:
     if not callable(getattr(module, "custom_kernel", None)):
         raise SubmissionError(Failure("import error", "the file defines no custom_kernel"))
     session.kernel = module.custom_kernel
-    return time.monotonic() - start
+    seconds = time.monotonic() - start
+    card.wake()
+    return seconds
 
 
 def check_calls(

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 import torch
-from torch.profiler import ProfilerActivity, profile
+from torch.autograd.profiler import profile
 
 from popkit.harness import card
 from popkit.harness.results import Launch
@@ -39,7 +39,8 @@ def timeline(spans: list[tuple[str, float, float]]) -> list[Launch]:
 
 def trace(session: Session, spec: Spec) -> list[dict[str, Any]]:
     data = _warmed_input(session, spec)
-    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
+    # torch.profiler is a layer over this, and takes seconds to import torch's compiler.
+    with profile(use_device="cuda", use_cpu=False, use_kineto=True) as profiler:
         # The first pass pays for the profiler's own start.
         for given in (clone(data), data):
             card.flush_l2()
@@ -48,11 +49,11 @@ def trace(session: Session, spec: Spec) -> list[dict[str, Any]]:
             card.synchronize()
     spans = [
         (event.name, event.time_range.start, event.time_range.end)
-        for event in profiler.events() or ()
+        for event in profiler.function_events
         if event.device_type.name == "CUDA"
     ]
     if not any(_MARKER in name for name, _, _ in spans):
-        raise RuntimeError("torch.profiler recorded nothing on the card; is CUPTI available?")
+        raise RuntimeError("the profiler recorded nothing on the card; is CUPTI available?")
     return [asdict(launch) for launch in timeline(spans)]
 
 

@@ -1,10 +1,14 @@
 """Seeded draws, and the building blocks that the input families share."""
 
+import functools
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
 from popkit.task.errors import InputError, suggest
+
+_LANES = 8
 
 
 def default_device() -> str:
@@ -31,6 +35,35 @@ def sym(x: torch.Tensor) -> torch.Tensor:
 
 def scale_both_sides(x: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
     return (scales[:, None] * x).mul_(scales)
+
+
+def _orthogonal_factors(x: torch.Tensor) -> torch.Tensor:
+    """Q of each matrix's QR, with the bits and the strides that one call of torch gives."""
+
+    def factor(part: torch.Tensor) -> torch.Tensor:
+        q: torch.Tensor = torch.linalg.qr(part).Q
+        return q
+
+    def factor_aside(part: torch.Tensor, queue: torch.cuda.Stream) -> torch.Tensor:
+        with torch.cuda.stream(queue):
+            q = factor(part)
+        queue.synchronize()
+        return q.mT
+
+    # Above order 256 torch factors one matrix at a time, which leaves most of a card idle.
+    if not x.is_cuda or x.shape[-1] <= 256 or len(x) < 4 * _LANES:
+        return factor(x)
+    factor(x[0])  # torch's loading of its solvers is not safe in threads
+    torch.cuda.synchronize(x.device)
+    with ThreadPoolExecutor(_LANES) as pool:
+        parts = list(pool.map(factor_aside, x.chunk(_LANES), _queues(x.device)))
+    return torch.cat(parts).mT
+
+
+@functools.cache
+def _queues(device: torch.device) -> list[torch.cuda.Stream]:
+    """Always the same ones, because torch keeps freed memory apart for each."""
+    return [torch.cuda.Stream(device) for _ in range(_LANES)]
 
 
 class Draws:
@@ -63,5 +96,5 @@ class Draws:
         """Symmetric matrices with random eigenvectors; `spectrum` is (n,) or (batch, n)."""
         n = spectrum.shape[-1]
         # The signs of Q's columns cancel exactly in the product, so they are left as they come.
-        q = torch.linalg.qr(self.normal(batch, n, n)).Q
+        q = _orthogonal_factors(self.normal(batch, n, n))
         return sym((q * spectrum.unsqueeze(-2)) @ q.mT)

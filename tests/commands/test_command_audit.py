@@ -235,7 +235,7 @@ def test_a_failure_counts_only_where_the_reference_passes(tmp_path):
     options = ("--spec", singular, *sizes(8), "--count", 2)
     result, report = audit(tmp_path, "custom_kernel = torch.linalg.cholesky", *options)
     assert [case["status"] for case in report["cases"]] == ["pass", "skip"]
-    assert result.exit_code == 0 and "1 cases not counted" in result.stderr
+    assert result.exit_code == 0 and "Not counted, 1 of the cases" in result.stderr
 
 
 def test_the_audit_goes_on_after_a_crash(tmp_path):
@@ -289,6 +289,10 @@ def test_a_hosted_problem_may_be_given_its_output_buffer(tmp_path):
         _, report = popkit_json("audit", write(tmp_path / "entry.py", body), *options)
         assert caught(report) == findings
         assert {case["status"] for case in report["cases"]} == {"pass"}
+    reference = tmp_path / "twice" / "reference.py"
+    reference.write_text(reference.read_text().replace("ref_kernel", "solve"))
+    file = write(tmp_path / "entry.py", "def custom_kernel(data):\n    return data[0]")
+    assert {case["status"] for case in popkit_json("audit", file, *options)[1]["cases"]} == {"fail"}
 
 
 def test_the_plan_covers_families_and_neighbours():

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from popkit.reference import cholesky, eigh
+from popkit.reference import cholesky, draws, eigh
 from popkit.task.errors import InputError
 from popkit.task.spec import format_spec
 
@@ -92,3 +92,10 @@ def test_lowrank_has_rank_at_most_64():
 def test_illegal_specs_are_refused(problem, change):
     with pytest.raises(InputError, match=next(iter(change))):
         problem.generate_input(**{"batch": 1, "n": 4, "cond": 0, "seed": 1} | change)
+
+
+@pytest.mark.gpu
+def test_planting_side_by_side_changes_no_bit(monkeypatch):
+    quick = eigh.generate_input(35, 260, 2, 1, "spectrum")
+    monkeypatch.setattr(draws, "_LANES", 100)
+    assert torch.equal(quick, eigh.generate_input(35, 260, 2, 1, "spectrum"))
