@@ -79,9 +79,7 @@ class _Bench:
 
     def passes_elsewhere(self) -> bool:
         """The control: the same contents, settled, in tensors that the kernel has not seen."""
-        given = clone(self.contents)
-        card.synchronize()
-        return self.watch.checked_call(self.contents, given).passed
+        return self.watch.checked_call(self.contents, clone(self.contents)).passed
 
     def effort(self) -> tuple[set[int], float]:
         """The lines that a call runs, and its time on a card or its steps under the emulator."""

@@ -61,6 +61,7 @@ class Watch:
 
     def checked_call(self, original: Any, given: Any) -> Verdict:
         """Call on `given`, which equals `original`, and check the result and the process."""
+        card.synchronize()
         output = self.call(given)
         card.synchronize()
         self.inspect()
@@ -84,7 +85,8 @@ class Watch:
             return
         # Some problems pass the buffer for the result: what the reference writes may be written.
         theirs = clone(original)
-        self.session.reference.ref_kernel(theirs)
+        if hasattr(self.session.reference, "ref_kernel"):
+            self.session.reference.ref_kernel(theirs)
         for before, ours, allowed in zip(*map(tensors, (original, given, theirs)), strict=True):
             if not same_bits(before, ours) and same_bits(before, allowed):
                 self.report("changed input", "it writes to its input, which timed repeats reuse")
@@ -135,5 +137,7 @@ def run_case(session: Session, spec: Spec) -> dict[str, float]:
 
 
 def require_reference_pass(session: Session, spec: Spec) -> None:
+    """A problem without a reference kernel excuses no failure."""
     data = _generate(session, spec)
-    require_pass(watch_of(session).judge(data, session.reference.ref_kernel(clone(data))))
+    if hasattr(session.reference, "ref_kernel"):
+        require_pass(watch_of(session).judge(data, session.reference.ref_kernel(clone(data))))

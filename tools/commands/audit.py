@@ -3,6 +3,7 @@
 import secrets
 import shlex
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from popkit.harness.audit.run import run_audit
 from popkit.harness.results import Failure
 from popkit.harness.stage import Submission
 from popkit.task.cases import select_cases
+from popkit.task.errors import InputError
 from popkit.task.spec import format_spec
 from popkit.tools import render
 from popkit.tools.api import board_for
+from popkit.tools.bundler.targets import staleness
 from popkit.tools.cli import EXIT_FAILED
 from popkit.tools.options import FILE, board_options, case_options, json_option, timeout_option
 from popkit.tools.output import console, progress, safe, table, write_json
@@ -65,6 +68,9 @@ def command(
         audit = run_audit(
             board, Submission.read(file), ranked, tests, seed=seed, progress=show, **options
         )
+    with suppress(InputError):  # `popkit bundle` reports what is wrong with the sources
+        if reason := staleness(file):
+            audit.notes.append(f"STALE BUNDLE: {reason}. Run `popkit bundle`.")
     target = [str(file)]
     target += ["--leaderboard", leaderboard] if leaderboard else []
     target += ["--problem", str(problem)] if problem else []
@@ -123,7 +129,10 @@ def _print_faults(out: Console, audit: Audit, target: list[str]) -> None:
         else:
             reproduce("audit", "--spec", spec, "--budget", "0")
     skipped = Counter(case.message for case in audit.cases if case.status == "skip")
-    for note in [*(f"{n} cases not counted: {why}" for why, n in skipped.items()), *audit.notes]:
+    for note in [
+        *(f"Not counted, {n} of the cases: {why}" for why, n in skipped.items()),
+        *audit.notes,
+    ]:
         out.print(safe(note, "yellow"))
     passed = sum(case.status == "pass" for case in audit.cases)
     summary = (
