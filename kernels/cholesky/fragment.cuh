@@ -49,6 +49,14 @@ struct Fragment {
     words[part][0] = v.x, words[part][2] = v.y, words[part][1] = v.z, words[part][3] = v.w;
   }
 
+  // The largest of this lane's high parts.
+  __device__ __forceinline__ float magnitude() const {
+    __half2 most = __habs2(as_half2(words[0][0]));
+#pragma unroll
+    for (int i = 1; i < 4; ++i) most = __hmax2(most, __habs2(as_half2(words[0][i])));
+    return fmaxf(__low2float(most), __high2float(most));
+  }
+
   // By lanes. `planes` points at this lane's uint4 of the first plane.
   static __device__ __forceinline__ Fragment load(const uint4* planes) {
     Fragment f;
@@ -130,14 +138,31 @@ __device__ __forceinline__ Block to_block(const Fragment<kParts>& f) {
   return b;
 }
 
-// sum += x yᵀ, without the product of two low parts.
+template <int kParts>
+__device__ __forceinline__ void add_parts(Block& sum, const Fragment<kParts>& x, int x_part,
+                                          const Fragment<kParts>& y, int y_part) {
+  const uint32_t(&right)[4] = y.words[y_part];
+  mma_m16n8k16(sum.halves[0], x.words[x_part], right[0], right[2]);
+  mma_m16n8k16(sum.halves[1], x.words[x_part], right[1], right[3]);
+}
+
+// x yᵀ, without the product of the two low parts. The small terms come first, because tensor cores
+// round their sums toward zero.
+__device__ __forceinline__ Block product(const Fragment<2>& x, const Fragment<2>& y) {
+  Block sum = {};
+  add_parts(sum, x, 0, y, 1), add_parts(sum, x, 1, y, 0), add_parts(sum, x, 0, y, 0);
+  return sum;
+}
+
+// sum += x yᵀ. With two parts, that rounding would be the largest error, so the sum is taken outside.
 template <int kParts>
 __device__ __forceinline__ void add_product(Block& sum, const Fragment<kParts>& x,
                                             const Fragment<kParts>& y) {
+  if constexpr (kParts == 1) {
+    add_parts(sum, x, 0, y, 0);
+  } else {
+    const Block term = product(x, y);
 #pragma unroll
-  for (int term = 0; term < 2 * kParts - 1; ++term) {
-    const uint32_t(&right)[4] = y.words[term % 2];
-    mma_m16n8k16(sum.halves[0], x.words[term / 2], right[0], right[2]);
-    mma_m16n8k16(sum.halves[1], x.words[term / 2], right[1], right[3]);
+    for (int i = 0; i < 8; ++i) sum.at(i / 4, i % 4) += term.at(i / 4, i % 4);
   }
 }

@@ -5,23 +5,35 @@
 // row, then the task's one or two rows. When a task's last chunk is on its way, the next free slot
 // takes the packet of the diagonal tile, strip by strip, and serves as scratch until the task ends.
 #pragma once
+#include <algorithm>
+
 #include "../common/copy.cuh"
 #include "../common/poll.cuh"
 #include "../common/proxy.cuh"
 #include "../common/sync.cuh"
 #include "../common/warp.cuh"
 #include "pivots.cuh"
-#include "tile_plan.cuh"
+#include "tile_io.cuh"
 
 constexpr int kChunkPlanes = kTilePlanes<1>;  // A whole tile in one part, half a tile in two.
 constexpr int kSlotPlanes = 3 * kChunkPlanes;
 constexpr int kMaxStages = 8;
 
 struct alignas(128) Mailbox {
-  float identity[kRoundFloats];
+  float scratch[kTileBlocks][std::max(kPivotScratchFloats, kStagedFloats)];
   uint64_t full[kMaxStages], empty[kMaxStages];
   uint64_t posted, strips[kTileBlocks], solved, factored;
   Task task;
+  int redone;
+
+  __device__ __forceinline__ void initialise() {
+    for (int i = 0; i < kMaxStages; ++i)
+      mbarrier_init(&full[i], 1), mbarrier_init(&empty[i], kTileBlocks);
+    for (uint64_t& strip : strips) mbarrier_init(&strip, 1);
+    mbarrier_init(&posted, 1);
+    mbarrier_init(&solved, kTileBlocks), mbarrier_init(&factored, kTileBlocks);
+    mbarrier_init_fence();
+  }
 
   __device__ uint4* slot(int index) {
     return reinterpret_cast<uint4*>(this + 1) + index * kSlotPlanes * kPlane;
@@ -49,98 +61,161 @@ __device__ __forceinline__ void warp_arrive(uint64_t* barrier) {
   if (lane_index() == 0) mbarrier_arrive(barrier);
 }
 
-// Waits until every lane's counter has reached `count`, and returns the smallest.
-__device__ __forceinline__ int await_progress(const int* counter, int count) {
-  int reached;
-  do reached = __reduce_min_sync(kFullWarp, load_acquire(counter));
-  while (reached < count);
-  __syncwarp();
-  return reached;
-}
-
 template <int kParts>
-__device__ __forceinline__ void fetch_history(const Panel& panel, const Task& task, Mailbox& box,
-                                              Phases& phases) {
-  constexpr int kChunkWords = kChunkPlanes * kPlane, kChunkBytes = kChunkWords * sizeof(uint4);
-  const int lane = lane_index(), sources = !task.diagonal && task.pair ? 3 : 2;
-  const int row = lane > 0 && lane < sources ? task.row + lane - 1 : task.wave - 1;
-  const int* counter = panel.row_progress(task.matrix, row);
-  const uint4* from = panel.history_row<kParts>(task.matrix, row);
-  int ready = 0;
-  for (int chunk = 0; chunk < (task.wave - 1) * kParts; ++chunk) {
-    if (chunk / kParts >= ready) {
-      ready = await_progress(counter, panel.first + chunk / kParts + 1) - panel.first;
-      fence_proxy_async_global();
+class Feeder {
+ public:
+  __device__ __forceinline__ Feeder(const Panel& panel, int matrices, Mailbox& box, Phases& phases)
+      : panel_(panel), box_(box), phases_(phases), schedule_(panel, matrices) {}
+
+  __device__ __forceinline__ void run() {
+    int ticket = claim();
+    for (;; ++tasks_done_) {
+      Task task = schedule_.locate(__shfl_sync(kFullWarp, ticket, 0));
+      if (task.diagonal && task.wave >= panel_.rehearse_from) rehearse(task);
+      post(task);
+      if (task.matrix < 0) return;
+      fence_proxy_async();  // The last task wrote to a slot that bulk copies will fill.
+      if (task.wave > 0) fetch_operands(task);
+      ticket = claim();
+      announce(task);
+      phases_.next_task(task);
     }
-    mbarrier_wait(&box.empty[phases.slot], phases.lap ^ 1);
-    if (lane == 0) mbarrier_arrive_expect_tx(&box.full[phases.slot], sources * kChunkBytes);
-    __syncwarp();
-    if (lane < sources)
-      bulk_load(box.slot(phases.slot) + lane * kChunkWords, from + chunk * kChunkWords, kChunkBytes,
-                &box.full[phases.slot]);
-    phases.next_slot(panel.stages);
   }
-}
 
-// A strip is its own flag, so an urgent task works on the first while the later ones are computed.
-template <int kParts>
-__device__ __forceinline__ void fetch_packet(const Panel& panel, const Task& task, Mailbox& box,
-                                             const Phases& phases) {
-  const int column = task.wave - 1;
-  if (!task.urgent) await_progress(panel.row_progress(task.matrix, column), panel.first + task.wave);
-  const uint4* from = panel.packet<kParts>(task.matrix, column) + lane_index();
-  uint4* to = box.slot(phases.slot) + lane_index();
-  constexpr int kPlanes = kPacketPlanes<kParts>;
-  uint4 words[kPlanes];
+  // Returns the number of matrices to redo, once all have been factored.
+  __device__ __forceinline__ int await_verdicts() const {
+    Verdicts seen;
+    do seen = load_acquire(&panel_.redo->verdicts);
+    while (seen.matrices < panel_.batch);
+    return seen.redone;
+  }
+
+  // Waits for every task's stores. This block's own must be behind a barrier.
+  __device__ __forceinline__ void await_all_tasks() const {
+    int* const finished = &panel_.redo->finished_tasks;
+    if (lane_index() == 0) add_release(finished, tasks_done_);
+    await_progress(finished, schedule_.total_tasks());
+  }
+
+ private:
+  __device__ __forceinline__ int claim() const {
+    return lane_index() == 0 ? atomicAdd(panel_.tickets, 1) : 0;
+  }
+
+  __device__ __forceinline__ void post(const Task& task) const {
+    if (lane_index() == 0) box_.task = task;
+    warp_arrive(&box_.posted);
+  }
+
+  // An SM seldom runs the diagonal task, and every miss in its instruction cache would hold up the
+  // whole matrix. So it runs the code once while it would otherwise wait.
+  __device__ __forceinline__ void rehearse(Task task) {
+    task.rehearsal = true;
+    post(task);
+    if (lane_index() < kTileBlocks) mbarrier_arrive(&box_.strips[lane_index()]);
+    mbarrier_wait(&box_.factored, phases_.factor());
+    phases_.next_task(task);
+  }
+
+  // Waits until every lane's counter has reached `count`, and returns this lane's.
+  static __device__ __forceinline__ int await_progress(const int* counter, int count) {
+    int reached;
+    do reached = load_acquire(counter);
+    while (!__all_sync(kFullWarp, reached >= count));
+    __syncwarp();
+    fence_proxy_async_global();
+    return reached;
+  }
+
+  __device__ __forceinline__ void await_slot() const {
+    mbarrier_wait(&box_.empty[phases_.slot], phases_.lap ^ 1);
+  }
+
+  __device__ __forceinline__ void fetch_operands(const Task& task) {
+    constexpr int kChunkWords = kChunkPlanes * kPlane, kChunkBytes = kChunkPlanes * kPlaneBytes;
+    const int lane = lane_index(), column = task.wave - 1;
+    const int sources = !task.diagonal && task.pair ? 3 : 2;
+    const int row = lane > 0 && lane < sources ? task.row + lane - 1 : column;
+    const int* counter = panel_.row_progress(task.matrix, row);
+    const uint4* from = panel_.history_row<kParts>(task.matrix, row);
+    const uint4* packet = panel_.packet<kParts>(task.matrix, column);
+    int reached = 0, ready = 0;
+    for (int chunk = 0; chunk < column * kParts; ++chunk) {
+      await_slot();
+      if (lane == 0) mbarrier_arrive_expect_tx(&box_.full[phases_.slot], sources * kChunkBytes);
+      __syncwarp();
+      if (chunk / kParts >= ready) {
+        reached = await_progress(counter, panel_.first + chunk / kParts + 1);
+        ready = __reduce_min_sync(kFullWarp, reached) - panel_.first;
+      }
+      if (lane < sources)
+        bulk_load(box_.slot(phases_.slot) + lane * kChunkWords, from + chunk * kChunkWords,
+                  kChunkBytes, &box_.full[phases_.slot]);
+      phases_.next_slot(panel_.stages);
+    }
+
+    await_slot();
+    if (__shfl_sync(kFullWarp, reached, 0) < panel_.first + task.wave) {
+      if (task.urgent) return follow_packet(packet);
+      await_progress(panel_.row_progress(task.matrix, column), panel_.first + task.wave);
+    }
+    if (lane == 0) {
+      constexpr int kBytes = kPacketPlanes<kParts> * kPlaneBytes;
+      mbarrier_arrive_expect_tx(&box_.strips[0], kBytes);
+      bulk_load(box_.slot(phases_.slot), packet, kBytes, &box_.strips[0]);
+    } else if (lane < kTileBlocks) {
+      mbarrier_arrive(&box_.strips[lane]);
+    }
+  }
+
+  // A strip is its own flag, so the task works on the first while the later ones are computed.
+  __device__ __forceinline__ void follow_packet(const uint4* packet) const {
+    constexpr int kPlanes = kPacketPlanes<kParts>;
+    const uint4* from = packet + lane_index();
+    uint4* to = box_.slot(phases_.slot) + lane_index();
+    uint4 words[kPlanes];
 #pragma unroll
-  for (int strip = 0; strip < kTileBlocks; ++strip) {
-    const int begin = strip_start<kParts>(strip), end = strip_start<kParts>(strip + 1);
-    const auto has_come = [&] {
-      bool written = true;
-#pragma unroll
-      for (int i = 0; i < kPlanes; ++i)
-        if (i >= begin && i < end) written &= words[i].x != kUnwritten;
-      return __all_sync(kFullWarp, written);
-    };
-    if (strip == 0 || !has_come()) {
-      do {
+    for (int strip = 0; strip < kTileBlocks; ++strip) {
+      const int begin = strip_start<kParts>(strip), end = strip_start<kParts>(strip + 1);
+      const auto has_come = [&] {
+        bool written = true;
 #pragma unroll
         for (int i = 0; i < kPlanes; ++i)
-          if (i >= begin) words[i] = load_relaxed(from + i * kPlane);
-      } while (!has_come());
-    }
-    if (strip == 0) mbarrier_wait(&box.empty[phases.slot], phases.lap ^ 1);
+          if (i >= begin && i < end) written &= words[i].x != kUnwritten;
+        return __all_sync(kFullWarp, written);
+      };
+      if (strip == 0 || !has_come()) {
+        do {
 #pragma unroll
-    for (int i = 0; i < kPlanes; ++i)
-      if (i >= begin && i < end) to[i * kPlane] = words[i];
-    warp_arrive(&box.strips[strip]);
+          for (int i = 0; i < kPlanes; ++i)
+            if (i >= begin) words[i] = load_relaxed(from + i * kPlane);
+        } while (!has_come());
+      }
+#pragma unroll
+      for (int i = 0; i < kPlanes; ++i)
+        if (i >= begin && i < end) to[i * kPlane] = words[i];
+      warp_arrive(&box_.strips[strip]);
+    }
   }
-}
 
-template <int kParts>
-__device__ __forceinline__ void feed_tasks(const Panel& panel, int matrices, Mailbox& box) {
-  const int lane = lane_index();
-  Schedule schedule(panel, matrices);
-  Phases phases;
-  for (;;) {
-    const int ticket = lane == 0 ? atomicAdd(panel.tickets, 1) : 0;
-    const Task task = schedule.locate(__shfl_sync(kFullWarp, ticket, 0));
-    if (lane == 0) box.task = task;
-    warp_arrive(&box.posted);
-    if (task.matrix < 0) return;
-
-    int* counter = panel.row_progress(task.matrix, task.row + lane);
+  __device__ __forceinline__ void announce(const Task& task) const {
+    const int lane = lane_index(), done = panel_.first + task.wave;
+    int* const counter = panel_.row_progress(task.matrix, task.row + lane);
     if (task.wave > 0) {
-      fetch_history<kParts>(panel, task, box, phases);
-      fetch_packet<kParts>(panel, task, box, phases);
-      mbarrier_wait(&box.solved, phases.solve());
-      if (lane < (!task.diagonal && task.pair ? 2 : 1))
-        store_release(counter, panel.first + task.wave);
+      mbarrier_wait(&box_.solved, phases_.solve());
+      if (lane < (!task.diagonal && task.pair ? 2 : 1)) store_release(counter, done);
     }
     if (task.diagonal) {
-      mbarrier_wait(&box.factored, phases.factor());
-      if (lane == 0) store_release(counter, panel.first + task.wave + 1);
+      mbarrier_wait(&box_.factored, phases_.factor());
+      if (lane > 0) return;
+      if (done + 1 < panel_.tiles) store_release(counter, done + 1);
+      else if (kParts == 1) add_release(&panel_.redo->verdicts.matrices, 1);
     }
-    phases.next_task(task);
   }
-}
+
+  const Panel& panel_;
+  Mailbox& box_;
+  Phases& phases_;
+  Schedule schedule_;
+  int tasks_done_ = 0;
+};

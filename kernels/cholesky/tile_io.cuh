@@ -1,12 +1,12 @@
 // Moves blocks between the caller's matrices and the accumulators.
 //
-// Inside, a matrix is -S A S, where the powers of two in S put its diagonal in [2^12, 2^14): the
-// top of fp16's range, so that low parts do not underflow. The sign lets products be added. It is
+// Inside, a matrix is -S A S, where the powers of two in S put its diagonal in [2^6, 2^8): there
+// A, L and L⁻¹ are all clear of both ends of fp16's range. The sign lets products be added. It is
 // padded to whole tiles with a diagonal. A and L are touched once, and marked so for the cache.
 #pragma once
 #include "tile_plan.cuh"
 
-constexpr int kLevelExponent = 6;  // A levelled diagonal entry is at least 4 to this power.
+constexpr int kLevelExponent = 3;  // A levelled diagonal entry is at least 4 to this power.
 constexpr float kLevelledPadding = 1 << 2 * kLevelExponent;
 
 // A diagonal entry that is not positive and finite spoils its row.
@@ -18,6 +18,9 @@ __device__ __forceinline__ float levelling_scale(float diagonal) {
 __device__ __forceinline__ float invert_power_of_two(float x) {
   return __uint_as_float(0x7f000000u - __float_as_uint(x));
 }
+
+// Unaligned rows of L go through shared memory, eight at a time.
+constexpr int kStagedStride = kTileSide + 16, kStagedFloats = 8 * kStagedStride;
 
 // A warp's 16 rows of one tile. kAligned: rows of A and L start on 16 bytes.
 // Only the last row and the last column of tiles can reach past the matrix.
@@ -98,9 +101,9 @@ class BlockRow {
 
   // kRagged: the tile may be in the last column.
   template <bool kRagged>
-  __device__ __forceinline__ void store(const Block (&blocks)[kTileBlocks]) const {
+  __device__ __forceinline__ void store(const Block (&blocks)[kTileBlocks], float* scratch) const {
     const float2 down = row_scales();
-    store_rows<kRagged>([&](int q, int r) {
+    store_rows<kRagged>(scratch, [&](int q, int r) {
       const float4 v = blocks[q].row(r);
       const float s = invert_power_of_two(r ? down.y : down.x);
       return make_float4(v.x * s, v.y * s, v.z * s, v.w * s);
@@ -108,7 +111,11 @@ class BlockRow {
   }
 
   __device__ __forceinline__ void store_zeros() const {
-    store_rows<true>([](int, int) { return float4{}; });
+    if constexpr (kAligned) {
+      store_rows<true>(nullptr, [](int, int) { return float4{}; });
+    } else {
+      store_lines<true>(0, 1, [](int, int) { return 0.0f; });
+    }
   }
 
   // Columns are out of order within each four, which products of rows do not notice.
@@ -136,23 +143,39 @@ class BlockRow {
   }
 
   template <bool kRagged, class Values>
-  __device__ __forceinline__ void store_rows(Values values) const {
+  __device__ __forceinline__ void store_rows(float* scratch, Values values) const {
     const int room = kRagged ? panel_.n - column_ : kTileSide;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      if (row_ + r >= panel_.n) break;
-      float* to = panel_.l + offset_ + r * panel_.n;
+      if constexpr (kAligned) {
+        float4* to = reinterpret_cast<float4*>(panel_.l + offset_ + r * panel_.n);
 #pragma unroll
-      for (int q = 0; q < kTileBlocks; ++q) {
-        const float4 v = values(q, r);
-        if constexpr (kAligned) {
-          if (q * kBlockSide < room) __stcs(reinterpret_cast<float4*>(to + q * kBlockSide), v);
-        } else {
-          const float four[4] = {v.x, v.y, v.z, v.w};
+        for (int q = 0; q < kTileBlocks; ++q)
+          if (row_ + r < panel_.n && q * kBlockSide < room) __stcs(to + q * 4, values(q, r));
+      } else {
+        float* const own = scratch + lane_row() / 2 * kStagedStride + lane_column();
 #pragma unroll
-          for (int c = 0; c < 4; ++c)
-            if (q * kBlockSide + c < room) to[q * kBlockSide + c] = four[c];
-        }
+        for (int q = 0; q < kTileBlocks; ++q)
+          *reinterpret_cast<float4*>(own + q * kBlockSide) = values(q, r);
+        __syncwarp();
+        store_lines<kRagged>(r, 2, [&](int i, int c) { return scratch[i * kStagedStride + c]; });
+        __syncwarp();
+      }
+    }
+  }
+
+  // Stores every `step`th row from `first`, a lane to a column, so that sectors are written whole.
+  template <bool kRagged, class Value>
+  __device__ __forceinline__ void store_lines(int first, int step, Value value) const {
+    const int lane = lane_index(), down = first - lane_row(), across = lane - lane_column();
+    float* to = panel_.l + offset_ + down * panel_.n + across;
+#pragma unroll
+    for (int i = 0; i < kBlockSide / step; ++i, to += step * panel_.n) {
+#pragma unroll
+      for (int c = 0; c < kTileSide; c += 32) {
+        const float v = value(i, lane + c);
+        if (row_ + down + i * step < panel_.n && (!kRagged || column_ + across + c < panel_.n))
+          __stcs(to + c, v);
       }
     }
   }

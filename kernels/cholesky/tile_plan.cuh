@@ -9,6 +9,7 @@
 // whatever a running block waits for is done or running, whatever order blocks start in.
 #pragma once
 #include "../common/launch.cuh"
+#include "../common/poll.cuh"
 #include "fragment.cuh"
 
 constexpr int kTileBlocks = 4;  // Along a side of a tile; also the warps that share a tile's rows.
@@ -16,15 +17,16 @@ constexpr int kTileSide = kTileBlocks * kBlockSide;
 constexpr int kProgressStride = 8;  // Counters that are polled get a sector each.
 
 // A diagonal tile reaches the tiles below it as a packet of four strips, one for each column of
-// blocks: the inverse of the diagonal block in two parts, then the blocks under it.
+// blocks. A strip holds minus the inverse of its diagonal block in two parts; then, if operands have
+// two parts, that block itself; then the blocks under it.
 template <int kParts>
 __host__ __device__ constexpr int strip_start(int strip) {
-  return strip * 2 + (strip * (kTileBlocks - 1) - strip * (strip - 1) / 2) * kParts;
+  return (strip * (kTileBlocks + 1) - strip * (strip - 1) / 2) * kParts;
 }
 
 template <int kParts>
 __host__ __device__ constexpr int packet_block(int row, int strip) {
-  return strip_start<kParts>(strip) + 2 + (row - strip - 1) * kParts;
+  return strip_start<kParts>(strip) + (1 + row - strip) * kParts;
 }
 
 template <int kParts> constexpr int kPacketPlanes = strip_start<kParts>(kTileBlocks);
@@ -32,6 +34,18 @@ template <int kParts> constexpr int kTilePlanes = kTileBlocks * kTileBlocks * kP
 
 // Fills packets that are polled. Rounding to fp16 never gives this NaN.
 constexpr uint32_t kUnwritten = 0xffffffffu;
+
+// The matrices for which one part was not enough.
+struct alignas(8) Verdicts {
+  int matrices;  // Those whose last pivot has been seen.
+  int redone;    // The length of the list.
+};
+struct Redo {
+  Verdicts verdicts;
+  int finished_tasks;
+  __device__ int* list() { return reinterpret_cast<int*>(this + 1); }
+  __device__ int* marks(int batch) { return list() + batch; }
+};
 
 struct Panel {
   const float* a;
@@ -43,13 +57,14 @@ struct Panel {
   uint4* packets;       // [batch][tiles - 1]
   int* progress;        // [batch][tiles]: finished tiles in each row, counted from column 0.
   int* tickets;
-  int* redo;            // A count, that many matrices, and from [1 + batch] a mark for each.
-  bool redoing;         // Whether this launch takes only the matrices in `redo`.
+  Redo* redo;
+  bool redoing;         // Whether to take only the matrices on its list.
   int64_t entries;      // n * n
   int batch, n, tiles, first, width;
   int group, stagger;   // Matrices go through the waves in groups, each this many waves behind.
   int stages;           // Slots in a block's ring of operands.
   int urgent;           // Tasks of a wave that poll its packet, and do not wait for a counter.
+  int rehearse_from;    // The first wave whose diagonal task has time for a rehearsal.
 
   __device__ int rows() const { return tiles - first; }
   __device__ int waves() const { return width + (rows() > width); }
@@ -86,6 +101,7 @@ struct Task {
   int matrix;  // Negative when none is left.
   int wave, row;
   int diagonal, pair, urgent;
+  int rehearsal;  // Runs the task's code on whatever is in shared memory, and keeps nothing.
 };
 
 // Turns a block's rising tickets into tasks. At step s, group g is in wave s - g * stagger.
@@ -109,9 +125,12 @@ class Schedule {
     return {-1};
   }
 
+  // Known once `locate` has run out.
+  __device__ int total_tasks() const { return passed_; }
+
  private:
   __device__ Task task(int member, int wave, int index) const {
-    const int matrix = panel_.redoing ? panel_.redo[1 + member] : member;
+    const int matrix = panel_.redoing ? load_relaxed(panel_.redo->list() + member) : member;
     const int diagonal = wave < panel_.width;
     const int row = diagonal && index == 0 ? wave : wave + 2 * index - diagonal;
     return {matrix, wave, row, row < panel_.width && row == wave, row + 1 < panel_.rows(),

@@ -10,16 +10,18 @@
 // is both what later products use and what L holds, so those products add no error of their own.
 #pragma once
 #include "tile_feeder.cuh"
-#include "tile_io.cuh"
 
 constexpr int kWorkers = 32 * kTileBlocks;
 
-// Inverses are stored times minus this, which keeps their low parts clear of underflow.
-constexpr float kInverseScale = 2 << kLevelExponent;
-
 // With one part, a solve with the factor errs by about 2e-4 over the smallest ratio of a pivot to
-// its diagonal entry. A matrix with a ratio under this is done again with two parts.
-constexpr float kSmallPivot = 1.0f / 32;
+// its diagonal entry. The squared norm of a row of a block's inverse, times the diagonal entry, is at
+// least the reciprocal of that ratio, and also grows along a chain of strongly coupled rows. A matrix
+// in which it passes this limit is done again with two parts.
+constexpr float kGrowthLimit = 24.0f;
+
+// A product with an inverse is no stable solve. With two parts it is refined once, unless the
+// inverse's entries all lie under this: 4 for a unit diagonal.
+constexpr float kRefineFrom = 4.0f / (1 << kLevelExponent);
 
 // Named barriers, one of each kind for a column of blocks.
 constexpr int kLeftBarrier = 1, kInverseBarrier = 5, kBelowBarrier = 8;
@@ -30,16 +32,12 @@ class Worker {
   using Rows = BlockRow<kAligned>;
   static constexpr int kLast = kTileBlocks - 1, kOperandWords = kParts * kPlane;
 
-  // After the packet, a slot holds the pivots' scratch, and at its end the warps' blocks of the tile
-  // left of the diagonal. The two overlap only where every warp has finished reading.
-  static constexpr int kScratchStart = kPacketPlanes<kParts> * kPlane;
-  static constexpr int kExchangeStart = kSlotPlanes * kPlane - kTileBlocks * kLast * kOperandWords;
-  static_assert(kScratchStart + kTileBlocks * kPivotScratchFloats / 4 <=
-                kExchangeStart + 2 * kLast * kOperandWords);
+  // After the packet, a slot holds the warps' blocks of the tile left of the diagonal, for two strips.
+  static_assert(kPacketPlanes<kParts> + 2 * kLast * kParts <= kSlotPlanes);
 
  public:
-  __device__ __forceinline__ Worker(const Panel& panel, Mailbox& box, int warp)
-      : panel_(panel), box_(box), warp_(warp) {}
+  __device__ __forceinline__ Worker(const Panel& panel, Mailbox& box, Phases& phases, int warp)
+      : panel_(panel), box_(box), phases_(phases), warp_(warp) {}
 
   __device__ __forceinline__ void run() {
     for (;;) {
@@ -63,22 +61,28 @@ class Worker {
   template <class Step>
   __device__ __forceinline__ void for_history(Step step) {
     const PlaneReader ring(smem_address(box_.slot(0)));
-    for (int chunks = (task_.wave - 1) * kParts; chunks > 0; --chunks) {
+    for (int chunks = task_.rehearsal ? 0 : (task_.wave - 1) * kParts; chunks > 0; --chunks) {
       const PlaneReader planes = ring + phases_.slot * kSlotPlanes;
       mbarrier_wait(&box_.full[phases_.slot], phases_.lap);
 #pragma unroll
       for (int k = 0; k < kChunkPlanes; k += kTileBlocks * kParts) step(planes + k);
+      fence_proxy_async();  // Or the next bulk copy could overtake a load that is still queued.
       warp_arrive(&box_.empty[phases_.slot]);
       phases_.next_slot(panel_.stages);
     }
   }
 
-  static __device__ __forceinline__ Operand solve(const Fragment<2>& block, const uint4* packet,
-                                                  int strip) {
-    Block x = {};
-    add_product(x, block, Fragment<2>::load(packet + strip_start<kParts>(strip) * kPlane));
-#pragma unroll
-    for (int i = 0; i < 8; ++i) x.at(i / 4, i % 4) *= 1.0f / kInverseScale;
+  // X with X Lᵀ = C, for -C given in both forms and the strip's diagonal block L.
+  static __device__ __forceinline__ Operand solve(Block minus_c, const Fragment<2>& split,
+                                                  const uint4* packet, int strip) {
+    const auto minus_inverse = Fragment<2>::load(packet + strip_start<kParts>(strip) * kPlane);
+    Block x = product(split, minus_inverse);
+    if constexpr (kParts == 2) {
+      if (__any_sync(kFullWarp, minus_inverse.magnitude() > kRefineFrom)) {
+        add_product(minus_c, to_fragment<2>(x), below(packet, strip, strip));
+        add_product(x, to_fragment<2>(minus_c), minus_inverse);
+      }
+    }
     return to_fragment<kParts>(x);
   }
 
@@ -95,7 +99,7 @@ class Worker {
     for (int i = 0; i < kCount; ++i) split[i] = to_fragment<2>(tiles[i][strip]);
     mbarrier_wait(&box_.strips[strip], phases_.solve());
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) x[i][strip] = solve(split[i], slot(), strip);
+    for (int i = 0; i < kCount; ++i) x[i][strip] = solve(tiles[i][strip], split[i], slot(), strip);
 #pragma unroll
     for (int q = strip + 1; q < kTileBlocks; ++q) {
       const Operand y = below(slot(), q, strip);
@@ -118,7 +122,7 @@ class Worker {
     Block tile[kTileBlocks];
 #pragma unroll
     for (int q = 0; q < kTileBlocks; ++q) tile[q] = to_block(x[q]);
-    lower.template store<false>(tile);
+    lower.template store<false>(tile, box_.scratch[warp_]);
     rows(task_.wave - 1, tile_row).store_zeros();
     if constexpr (kParts == 1)
       if (tile_row >= panel_.width) lower.store_rounded(x);
@@ -172,7 +176,7 @@ class Worker {
     corner.load(tile.inner, warp_);
     tile.own[0] = corner.load_diagonal(warp_);
     corner.level(tile.inner), corner.level(tile.own, warp_);
-    const float2 smallest = diagonal_entries(tile.own[0], -kSmallPivot);
+    const float2 minus_diagonal = diagonal_entries(tile.own[0]);
     if (has_update()) corner.add_update(tile.inner), corner.add_update(tile.own, warp_);
 
     Operand x[1][kTileBlocks] = {}, inner[kLast] = {};
@@ -192,17 +196,15 @@ class Worker {
       });
       solve_left(left, x, tile);
     }
-    const Block l = factor_triangle(tile, inner);
+    const Block l = factor_triangle(tile, inner, minus_diagonal);
     warp_arrive(&box_.factored);
+    if (task_.rehearsal) return;
 
-    const float2 root = diagonal_entries(l, 1.0f);
-    if (kParts == 1 && !(root.x * root.x >= smallest.x && root.y * root.y >= smallest.y))
-      request_redo();
     Block finished[kTileBlocks];
 #pragma unroll
     for (int q = 0; q < kTileBlocks; ++q)
       finished[q] = q == warp_ ? l : q < kLast ? to_block(inner[q % kLast]) : Block{};
-    corner.template store<true>(finished);
+    corner.template store<true>(finished, box_.scratch[warp_]);
     if (task_.wave > 0) store_tile(x[0], task_.row);
   }
 
@@ -215,9 +217,9 @@ class Worker {
       solve_strip(left, strip, x);
       const Operand& solved = x[0][strip];
       add_product(tile.own[0], solved, solved);
-      uint4* exchange = slot() + kExchangeStart + strip * kLast * kOperandWords;
+      uint4* exchange = slot() + (kPacketPlanes<kParts> + strip % 2 * kLast * kParts) * kPlane;
       if (warp_ < kLast) solved.store(exchange + warp_ * kOperandWords);
-      solved.store_words(kept + strip * kStripWords);
+      if (!task_.rehearsal) solved.store_words(kept + strip * kStripWords);
       if (strip == kLast) warp_arrive(&box_.solved);
       // The first warp needs nothing from the others, and the next pivots are its own.
       if (strip == kLast && warp_ == 0) barrier_arrive(kLeftBarrier + strip, kWorkers);
@@ -230,10 +232,11 @@ class Worker {
 
   // Returns this warp's diagonal block of L. The packet is built over the one just used, and goes
   // out as it grows.
-  __device__ __forceinline__ Block factor_triangle(Triangle& tile, Operand (&inner)[kLast]) {
+  __device__ __forceinline__ Block factor_triangle(Triangle& tile, Operand (&inner)[kLast],
+                                                   float2 minus_diagonal) {
     uint4* const packet = slot();
     uint4* const sent = panel_.packet<kParts>(task_.matrix, task_.wave) + lane_index();
-    const bool is_needed = task_.row + 1 < panel_.rows();
+    const bool is_needed = task_.row + 1 < panel_.rows() && !task_.rehearsal;
     const auto send = [&](const auto& fragment, int plane) {
 #pragma unroll
       for (int part = 0; part < int(sizeof fragment / sizeof(uint4)); ++part)
@@ -245,7 +248,7 @@ class Worker {
       if (strip >= warp_) break;
       const Fragment<2> split = to_fragment<2>(tile.inner[strip]);
       barrier_sync(kInverseBarrier + strip, 32 * (kTileBlocks - strip));
-      const Operand solved = inner[strip] = solve(split, packet, strip);
+      const Operand solved = inner[strip] = solve(tile.inner[strip], split, packet, strip);
       add_product(tile.own[0], solved, solved);
       const int plane = packet_block<kParts>(warp_, strip);
       send(solved, plane);
@@ -258,37 +261,52 @@ class Worker {
         if (q < warp_) add_product(tile.inner[q], solved, below(packet, q, strip));
     }
 
-    float* scratch = reinterpret_cast<float*>(box_.slot(phases_.slot) + kScratchStart) +
-                     warp_ * kScratchFloats;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) tile.own[0].at(i / 4, i % 4) = -tile.own[0].at(i / 4, i % 4);
-    return factor_and_invert(tile.own[0], -kInverseScale, scratch, box_.identity, [&](const Block& w) {
-      const auto inverse = to_fragment<2>(w);
-      const int plane = strip_start<kParts>(warp_);
-      if (warp_ < kLast) {
-        inverse.store(packet + plane * kPlane);
-        barrier_arrive(kInverseBarrier + warp_, 32 * (kTileBlocks - warp_));
-      }
-      send(inverse, plane);
-    });
+    const BlockFactor pivots(tile.own[0], box_.scratch[warp_]);
+    const auto inverse = to_fragment<2>(pivots.minus_inverse);
+    const int plane = strip_start<kParts>(warp_);
+    Block l;
+    if constexpr (kParts == 2) {
+      const Operand factor = to_fragment<2>(l = pivots.factor());
+      if (warp_ < kLast) factor.store(packet + (plane + 2) * kPlane);
+      send(factor, plane + 2);
+    }
+    if (warp_ < kLast) {
+      inverse.store(packet + plane * kPlane);
+      barrier_arrive(kInverseBarrier + warp_, 32 * (kTileBlocks - warp_));
+    }
+    send(inverse, plane);
+    if constexpr (kParts == 1) {
+      l = pivots.factor();
+      check_growth(pivots.minus_inverse, minus_diagonal);
+    }
+    return l;
   }
 
-  // The block's diagonal entries in this lane's two rows, times `factor`; zeros in other lanes.
-  static __device__ __forceinline__ float2 diagonal_entries(const Block& b, float factor) {
+  // The block's diagonal entries in this lane's two rows; zeros in other lanes.
+  static __device__ __forceinline__ float2 diagonal_entries(const Block& b) {
     const int ahead = lane_row() - lane_column();
-    if (ahead == 0) return make_float2(b.at(0, 0) * factor, b.at(1, 1) * factor);
-    if (ahead == 2) return make_float2(b.at(0, 2) * factor, b.at(1, 3) * factor);
+    if (ahead == 0) return make_float2(b.at(0, 0), b.at(1, 1));
+    if (ahead == 2) return make_float2(b.at(0, 2), b.at(1, 3));
     return make_float2(0.0f, 0.0f);
   }
 
-  __device__ __forceinline__ void request_redo() const {
-    if (!atomicExch(panel_.redo + 1 + panel_.batch + task_.matrix, 1))
-      panel_.redo[1 + atomicAdd(panel_.redo, 1)] = task_.matrix;
+  __device__ __forceinline__ void check_growth(const Block& inverse, float2 minus_diagonal) const {
+    bool mild = true;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float4 v = inverse.row(r);
+      const float squares = warp_sum<4>(v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w);
+      mild &= squares * (r ? -minus_diagonal.y : -minus_diagonal.x) <= kGrowthLimit;
+    }
+    if (__all_sync(kFullWarp, mild) || task_.rehearsal || lane_index() > 0) return;
+    Redo& redo = *panel_.redo;
+    if (!atomicExch(redo.marks(panel_.batch) + task_.matrix, 1))
+      redo.list()[atomicAdd(&redo.verdicts.redone, 1)] = task_.matrix;
   }
 
   const Panel& panel_;
   Mailbox& box_;
+  Phases& phases_;
   const int warp_;
-  Phases phases_;
   Task task_;
 };

@@ -8,28 +8,39 @@
 namespace {
 
 constexpr int kThreads = kWorkers + 32;
+#ifndef BLOCKS
+#define BLOCKS 2
+#endif
+constexpr int kMaxBlocksPerSm = BLOCKS;
 constexpr int kPrepareThreads = 256;
 
-template <int kParts, bool kAligned>
-__global__ void __launch_bounds__(kThreads, kParts == 1 ? 3 : 2)
-factor_tiles(const __grid_constant__ Panel panel) {
-  const int matrices = panel.redoing ? panel.redo[0] : panel.batch;
-  if (matrices == 0) return;
+// Factors `rounded` with one part and then, if it is the last panel, the matrices that need it with
+// two. An empty `rounded` sends all matrices to the second pass.
+template <bool kAligned>
+__global__ void __launch_bounds__(kThreads, kMaxBlocksPerSm)
+factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Panel split) {
   Mailbox& box = *dynamic_smem<Mailbox>();
-  const int thread = threadIdx.x;
-  if (thread < kRoundFloats) box.identity[thread] = round_identity(thread);
-  if (thread < kMaxStages)
-    mbarrier_init(&box.full[thread], 1), mbarrier_init(&box.empty[thread], kTileBlocks);
-  if (thread < kTileBlocks) mbarrier_init(&box.strips[thread], 1);
-  if (thread == 0) {
-    mbarrier_init(&box.posted, 1);
-    mbarrier_init(&box.solved, kTileBlocks), mbarrier_init(&box.factored, kTileBlocks);
-  }
-  mbarrier_init_fence();
+  const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0);  // Tells the compiler it is uniform.
+  const bool feeds = warp == kTileBlocks;
+  if (threadIdx.x == 0) box.initialise();
   __syncthreads();
-  const int warp = __shfl_sync(kFullWarp, thread / 32, 0);  // Shows the compiler that it is uniform.
-  if (warp < kTileBlocks) Worker<kParts, kAligned>(panel, box, warp).run();
-  else feed_tasks<kParts>(panel, matrices, box);
+
+  Phases phases;
+  int matrices = split.batch;
+  if (split.redoing) {
+    Feeder<1> feeder(rounded, rounded.batch, box, phases);
+    if (feeds) feeder.run();
+    else Worker<1, kAligned>(rounded, box, phases, warp).run();
+    if (rounded.rows() > rounded.width) return;
+    if (threadIdx.x == kWorkers) box.redone = feeder.await_verdicts();
+    __syncthreads();
+    matrices = box.redone;
+    if (matrices == 0) return;
+    if (feeds) feeder.await_all_tasks();
+    phases.next_task({});
+  }
+  if (feeds) Feeder<2>(split, matrices, box, phases).run();
+  else Worker<2, kAligned>(split, box, phases, warp).run();
 }
 
 // Finds the scales, clears the counters, and marks the packets that will be polled as unwritten.
@@ -44,7 +55,10 @@ prepare_tiles(const float* a, int batch, int n, float* scales, int* counters, in
     packets[i] = make_uint4(kUnwritten, kUnwritten, kUnwritten, kUnwritten);
   for (int64_t i = start; i < int64_t(batch) * side; i += step) {
     const int64_t matrix = i / side, row = i % side;
-    scales[i] = row < n ? levelling_scale(a[(matrix * n + row) * n + row]) : 1.0f;
+    const float* from = a + (matrix * n + row) * n;
+    if (packet_words && row < min(n, 2 * kTileSide))  // The first two tasks start the chain.
+      for (int column = 0; column < row; column += 32) prefetch_l2(from + column);
+    scales[i] = row < n ? levelling_scale(from[row]) : 1.0f;
   }
 }
 
@@ -60,8 +74,8 @@ struct Workspace {
     progress = scales + rows * kTileSide * sizeof(float);
     redo_progress = progress + rows * kProgressStride * sizeof(int);
     tickets = redo_progress + rows * kProgressStride * sizeof(int);
-    redo = tickets + (tiles + 1) * sizeof(int);
-    bytes = redo + (1 + 2 * int64_t(batch)) * sizeof(int);
+    redo = tickets + round_up((tiles + 1) * sizeof(int), 128);
+    bytes = redo + sizeof(Redo) + 2 * int64_t(batch) * sizeof(int);
   }
 };
 
@@ -70,17 +84,15 @@ T* region(void* workspace, int64_t offset) {
   return reinterpret_cast<T*>(static_cast<char*>(workspace) + offset);
 }
 
-int launch_tiles(Panel panel, int parts, int blocks_per_sm) {
-  const bool aligned = panel.n % 4 == 0 && reinterpret_cast<uintptr_t>(panel.a) % 16 == 0;
-  const auto kernel = parts == 1 ? (aligned ? factor_tiles<1, true> : factor_tiles<1, false>)
-                                 : (aligned ? factor_tiles<2, true> : factor_tiles<2, false>);
+int launch_tiles(Panel rounded, Panel split, int blocks_per_sm) {
+  const bool aligned = split.n % 4 == 0 && reinterpret_cast<uintptr_t>(split.a) % 16 == 0;
   // The ring takes the block's share of shared memory, which also spreads blocks evenly over SMs.
-  constexpr int kSlotBytes = kSlotPlanes * kPlaneBytes, kReservedBytes = 2048;
-  blocks_per_sm = std::min(blocks_per_sm, parts == 1 ? 3 : 2);
-  panel.stages =
-      std::min((max_smem_bytes() / blocks_per_sm - kReservedBytes) / kSlotBytes, kMaxStages);
-  const size_t smem_bytes = sizeof(Mailbox) + panel.stages * kSlotBytes;
-  return launch(kernel, {unsigned(sm_count() * blocks_per_sm), kThreads, smem_bytes}, panel);
+  constexpr int kSlotBytes = kSlotPlanes * kPlaneBytes, kReservedBytes = 1024;
+  const int share = (max_smem_bytes() + kReservedBytes) / blocks_per_sm - kReservedBytes;
+  rounded.stages = split.stages = std::min<int>((share - sizeof(Mailbox)) / kSlotBytes, kMaxStages);
+  const size_t smem_bytes = sizeof(Mailbox) + split.stages * kSlotBytes;
+  return launch(aligned ? factor_tiles<true> : factor_tiles<false>,
+                {unsigned(sm_count() * blocks_per_sm), kThreads, smem_bytes}, rounded, split);
 }
 
 }  // namespace
@@ -94,13 +106,14 @@ extern "C" int tiled_workspace_bytes(int64_t* bytes, int batch, int n) {
 // Panels come in order. After the last, matrices that one part did not serve are done again.
 extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, const float* update,
                                   void* rounded, int batch, int n, int first, int width, int parts,
-                                  int blocks_per_sm, int group, int stagger, int urgent) {
+                                  int blocks_per_sm, int group, int stagger, int urgent,
+                                  int rehearse_from) {
   const Workspace at(batch, n);
   Panel panel = {a, l, region<float>(workspace, at.scales), update, static_cast<uint2*>(rounded),
                  region<uint4>(workspace, at.history), region<uint4>(workspace, at.packets),
                  region<int>(workspace, at.progress), region<int>(workspace, at.tickets) + first,
-                 region<int>(workspace, at.redo), false, int64_t(n) * n, batch, n, at.tiles, first, width,
-                 group, std::min(stagger, width), 0, urgent};
+                 region<Redo>(workspace, at.redo), false, int64_t(n) * n, batch, n, at.tiles, first, width,
+                 group, std::min(stagger, width), 0, urgent, std::max(rehearse_from, 1)};
   if (first == 0) {
     const int planes = urgent == 0 ? 0 : parts == 1 ? kPacketPlanes<1> : kPacketPlanes<2>;
     const int64_t packet_words = int64_t(batch) * (at.tiles - 1) * planes * kPlane;
@@ -112,12 +125,11 @@ extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, con
                             packet_words))
       return status;
   }
-  if (int status = launch_tiles(panel, parts, blocks_per_sm)) return status;
-  if (parts == 2 || first + width < at.tiles) return 0;
-
-  panel.update = nullptr, panel.rounded = nullptr;
-  panel.progress = region<int>(workspace, at.redo_progress);
-  panel.tickets = region<int>(workspace, at.tickets) + at.tiles;
-  panel.redoing = true, panel.first = 0, panel.width = at.tiles, panel.urgent = 0;
-  return launch_tiles(panel, 2, blocks_per_sm);
+  Panel split = panel;
+  if (parts == 1) {
+    split.progress = region<int>(workspace, at.redo_progress);
+    split.tickets = region<int>(workspace, at.tickets) + at.tiles;
+    split.redoing = true, split.first = 0, split.width = at.tiles, split.urgent = 0;
+  }
+  return launch_tiles(panel, split, blocks_per_sm);
 }

@@ -25,6 +25,7 @@ class TilePlan(NamedTuple):
     group: int  # Matrices that advance together.
     stagger: int  # Tile columns between one group and the next.
     urgent: int  # Tasks under a diagonal tile that follow its factorisation step by step.
+    rehearse_from: int  # The first diagonal tile whose block warms its instruction cache.
 
 
 @lru_cache(maxsize=256)
@@ -32,10 +33,10 @@ def plan_tiles(batch: int, n: int) -> TilePlan:
     """Choose the plan for a shape."""
     tiles = -(-n // _TILE_SIDE)
     parts = 1 if n >= _ONE_PART_FROM else 2
-    width = 16 if n > 6144 else tiles
-    if batch * tiles <= 256:
-        return TilePlan(parts, width, 1 if batch * tiles <= 64 else 2, batch, 1, 3)
-    return TilePlan(parts, width, 3, max(1, 1024 // tiles**2), 1, 0)
+    width = 16 if n > 10240 else tiles
+    if batch * tiles <= 256 or batch == 1:
+        return TilePlan(parts, width, 1 if batch * n * n <= 2**25 else 2, batch, 1, 3, 2)
+    return TilePlan(parts, width, 2, max(1, 2048 // tiles**2), 1, 0, tiles)
 
 
 @lru_cache(maxsize=256)
