@@ -73,6 +73,7 @@ __device__ __forceinline__ int count_below(const W* diagonal, const W* coupling_
   }
   const W determinant =
       mul_add(top.latest, bottom.latest, -coupling_squared[N / 2] * top.previous * bottom.previous);
+  top_signs >>= 1;  // The last row from the top is the one where they meet.
   return __popc(top_signs ^ top_signs >> 1) + __popc(bottom_signs ^ bottom_signs >> 1) +
          ((leading_word(determinant) >> 31 ^ top_signs ^ bottom_signs) & 1);
 }

@@ -51,3 +51,20 @@ def test_a_matrix_that_reaches_the_limit_keeps_a_unitary_basis(device):
     result = heev(a, max_iterations=1)
     assert (result.status == Status.LIMIT_REACHED).all()
     assert reference.distance_from_orthonormal(result.vectors).max() < 1e-4
+
+
+@pytest.mark.parametrize("n", [3, 8, 13, 29, 64])
+@pytest.mark.parametrize(
+    ("dtype", "case", "least", "most"),
+    [
+        ("float32", "dense", 10, 23),
+        ("complex64", "repeated", 21, 49),
+        ("complex128", "dense", 23, 52),
+        ("float64", "rankone", 0, 5),
+    ],
+)
+def test_each_method_takes_the_matrices_meant_for_it(device, n, dtype, case, least, most):
+    """A later method hides the failure of an earlier one, so only the count can show it."""
+    a = reference.generate_input(2, n, 0, 1, case, dtype, device=device)
+    iterations = heev(a).iterations
+    assert least <= iterations.min() <= iterations.max() <= most
