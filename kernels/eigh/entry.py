@@ -12,8 +12,9 @@ from ..common.checks import require_matrices
 from ..common.loader import finish_builds
 from .back import back_transform
 from .divide import solve_tridiagonal
-from .polish import polish
+from .orthonormalize import orthonormalize
 from .reduce import tridiagonalize
+from .refine import refine
 from .small import SMALL_MAX_ORDER, solve_small
 from .survey import settle, survey
 
@@ -31,10 +32,10 @@ def solve_large(a: torch.Tensor, precise: bool) -> tuple[torch.Tensor, torch.Ten
     d, e, reflectors = tridiagonalize(a, frame.scale, frame.shift, precise)
     values, rows = solve_tridiagonal(d, e, n, precise)
     back_transform(rows, reflectors, n)
-    refinement = None
     if not precise:
-        rows, refinement = polish(a, frame, values, rows, reflectors)
-    settle(a, frame, values, rows, refinement)
+        rounded, rows = rows, orthonormalize(rows, reflectors)
+        refine(a, frame, values, rounded, rows, reflectors)
+    settle(a, frame, values, rows)
     return rows[:, :n, :n].mT, values
 
 

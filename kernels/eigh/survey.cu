@@ -14,13 +14,14 @@
 #include "../common/launch.cuh"
 #include "../common/sync.cuh"
 #include "../common/warp.cuh"
+#include "sorted_place.cuh"
 
 namespace {
 
 constexpr int kThreads = 256;
 constexpr int kLoadsInFlight = 8;
 constexpr int kMaxCluster = 8;
-constexpr float kDominance = 8;  // A shift must shrink the largest entry by this factor.
+constexpr float kDominance = 4;  // A shift must shrink the largest entry by this factor.
 constexpr unsigned kSignBit = 0x80000000u;
 constexpr unsigned kNanBits = 0x7fc00000u;
 
@@ -61,7 +62,8 @@ __global__ void __launch_bounds__(kThreads, 4)
     survey_kernel(const float* a, float* scale, float* shift, int n, bool may_shift) {
   __shared__ unsigned extremes[kExtremes];
   const int blocks = cluster_size(), rank = cluster_rank();
-  const int64_t matrix = blockIdx.x / blocks;
+  // Backwards, so that the next stage finds its first matrices in L2.
+  const int64_t matrix = (gridDim.x - 1 - blockIdx.x) / blocks;
   a += matrix * n * n;
   if (threadIdx.x < kExtremes) extremes[threadIdx.x] = 0;
   cluster_arrive();
@@ -105,36 +107,26 @@ __global__ void __launch_bounds__(kThreads, 4)
   }
 }
 
-// A thread owns one eigenvalue, and finds its place by counting where they are not in order yet.
+// A thread owns one eigenvalue, or one diagonal entry; its warp writes the rows of `vectors`.
 __global__ void __launch_bounds__(kThreads)
-    settle_kernel(const float* a, const float* scales, const float* shifts, const bool* refined,
-                  const float* quotients, float* values, float* vectors, int n, int m) {
+    settle_kernel(const float* a, const float* scales, const float* shifts, float* values,
+                  float* vectors, int n, int m) {
   const int64_t matrix = blockIdx.x;
   const int own = blockIdx.y * kThreads + threadIdx.x, lane = threadIdx.x % 32;
   const float scale = scales[matrix], shift = shifts[matrix];
   a += matrix * n * n, values += matrix * n, vectors += matrix * m * m;
-  const bool skipped = scale == 0, finite = !(__float_as_uint(scale) & kSignBit);
-  if (!skipped && !(refined && refined[matrix])) {
+  if (scale != 0) {
     if (own < n) values[own] = values[own] / scale + shift;
     return;
   }
 
+  const bool finite = !(__float_as_uint(scale) & kSignBit);
   const float nan = __uint_as_float(kNanBits);
-  float* unsorted = dynamic_smem<float>();
-  for (int i = threadIdx.x; i < n; i += kThreads)
-    unsorted[i] = skipped ? a[i * (n + 1)] : quotients[matrix * n + i] / scale + shift;
+  float* diagonal = dynamic_smem<float>();
+  for (int i = threadIdx.x; i < n; i += kThreads) diagonal[i] = a[i * (n + 1)];
   __syncthreads();
-  int place = own;
-  if (own < n) {
-    const float value = unsorted[own];
-    if (finite) {
-      place = 0;
-      for (int i = 0; i < n; ++i) place += i < own ? unsorted[i] <= value : unsorted[i] < value;
-    }
-    values[place] = finite ? value : nan;
-  }
-  // Refined values trade places only within their error, so their vectors stay where they are.
-  if (!skipped) return;
+  const int place = own < n && finite ? sorted_place(diagonal, n, own) : own;
+  if (own < n) values[place] = finite ? diagonal[own] : nan;
   for (int source = 0; source < min(32, n - (own - lane)); ++source) {
     float* row = vectors + __shfl_sync(kFullWarp, place, source) * m;
     for (int i = lane; i < n; i += 32) row[i] = finite ? float(i == own - lane + source) : nan;
@@ -154,11 +146,9 @@ extern "C" int survey_matrices(const float* a, float* scale, float* shift, int b
                 {batch * cluster, kThreads, 0, cluster}, a, scale, shift, n, may_shift);
 }
 
-// values: (batch, n). vectors: (batch, m, m), one in each row. Where `refined`, which may be null,
-// is set, `quotients` (batch, n) replace the values.
-extern "C" int settle_results(const float* a, const float* scale, const float* shift,
-                              const bool* refined, const float* quotients, float* values,
+// values: (batch, n). vectors: (batch, m, m), one in each row.
+extern "C" int settle_results(const float* a, const float* scale, const float* shift, float* values,
                               float* vectors, int batch, int n, int m) {
-  return launch(settle_kernel, {dim3(batch, ceil_div(n, kThreads)), kThreads, n * sizeof(float)}, a,
-                scale, shift, refined, quotients, values, vectors, n, m);
+  const LaunchConfig config{dim3(batch, ceil_div(n, kThreads)), kThreads, n * sizeof(float)};
+  return launch(settle_kernel, config, a, scale, shift, values, vectors, n, m);
 }

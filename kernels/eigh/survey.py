@@ -20,13 +20,6 @@ class Frame(NamedTuple):
     shift: torch.Tensor
 
 
-class Refinement(NamedTuple):
-    """Which matrices were refined, (batch,), and their better eigenvalues, (batch, n)."""
-
-    refined: torch.Tensor
-    quotients: torch.Tensor
-
-
 def survey(a: torch.Tensor, may_shift: bool) -> Frame:
     """Choose each matrix's frame from its lower triangle."""
     batch, n, _ = a.shape
@@ -35,14 +28,7 @@ def survey(a: torch.Tensor, may_shift: bool) -> Frame:
     return frame
 
 
-def settle(
-    a: torch.Tensor,
-    frame: Frame,
-    values: torch.Tensor,
-    rows: torch.Tensor,
-    refinement: Refinement | None = None,
-) -> None:
+def settle(a: torch.Tensor, frame: Frame, values: torch.Tensor, rows: torch.Tensor) -> None:
     """Take `values` out of the frame; write them and the eigenvector `rows` of skipped matrices."""
     batch, n, _ = a.shape
-    better = refinement or (None, None)
-    _SURVEY.settle_results(a, *frame, *better, values, rows, batch, n, rows.shape[1])
+    _SURVEY.settle_results(a, *frame, values, rows, batch, n, rows.shape[1])

@@ -7,17 +7,13 @@
 // is fetched when the first panel that touches it comes up. X is read once and written once.
 //
 // A warp owns 16 rows, and moves them itself; kSplit warps that share rows take turns at the chunks
-// and add their W through shared memory. Blocks are persistent. Panels arrive in two stages in turn,
-// and the last warp to leave a stage orders its refill, so that warps may drift a panel apart.
+// and add their W through shared memory. Blocks are persistent, and a ring of two panels runs on
+// from one strip to the next.
 //
 // With fp16 scalars, X and W are rounded once a panel; the diagonal of T, which is most of it, is
 // applied in fp32. With fp32 scalars every product is split in three, and X stays in fp32.
 #pragma once
-#include "../common/copy.cuh"
-#include "../common/launch.cuh"
-#include "../common/sync.cuh"
-#include "../common/tensor_copy.cuh"
-#include "../common/warp.cuh"
+#include "box_ring.cuh"
 #include "wy_tiles.cuh"
 
 template <class Scalar_, int kPanel_, int kWidth, int kGroups_, int kSplit_>
@@ -37,8 +33,8 @@ struct StripPlan {
     Box inbox[kWarps], outbox[kWarps][2];
     Factor factors[2];
     float4 parts[2][kSplit > 1 ? kWarps : 1][kSplit > 1 ? kPanel / 16 : 1][2][32];
-    uint64_t filled[2], emptied[2], delivered[kWarps];
-    unsigned leavers[2];
+    BoxRing<2, kWarps> ring;
+    uint64_t delivered[kWarps];
   };
   static constexpr size_t kSmemBytes = sizeof(Shared) + kBoxAlignment;
 };
@@ -54,16 +50,11 @@ struct StripTile<__half> {
   __device__ Accumulator open() const {
     Accumulator c;
 #pragma unroll
-    for (int word = 0; word < 4; ++word) {
-      const float2 pair = unpack_half2(held.plane[0][word]);
-      c.half[word / 2][word % 2 * 2] = pair.x, c.half[word / 2][word % 2 * 2 + 1] = pair.y;
-    }
+    for (int word = 0; word < 4; ++word) c.set_pair(word, unpack_half2(held.plane[0][word]));
     return c;
   }
   __device__ void close(const Accumulator& c) { held = to_operand<1>(c); }
-  __device__ void load(const char* box, int k, int lane) {
-    ldmatrix(held.plane[0], box + box_offset(lane % 16, 32 * k + (lane & 16)));
-  }
+  __device__ void load(char* box, int k, int lane) { held = BoxReader<Use::kLeft>(box, lane)(0, k); }
   __device__ void store(char* box, int k, int lane) const {
     stmatrix(box + box_offset(lane % 16, 32 * k + (lane & 16)), held.plane[0]);
   }
@@ -76,23 +67,8 @@ struct StripTile<float> {
   __device__ Operand<2> operand() const { return to_operand<2>(held); }
   __device__ Accumulator open() const { return held; }
   __device__ void close(const Accumulator& c) { held = c; }
-  __device__ static float2& pair(char* box, int k, int word, int lane) {
-    return *reinterpret_cast<float2*>(
-        box + box_offset(word % 2 * 8 + lane / 4, 64 * k + word / 2 * 32 + lane % 4 * 8));
-  }
-  __device__ void load(char* box, int k, int lane) {
-#pragma unroll
-    for (int word = 0; word < 4; ++word) {
-      const float2 x = pair(box, k, word, lane);
-      held.half[word / 2][word % 2 * 2] = x.x, held.half[word / 2][word % 2 * 2 + 1] = x.y;
-    }
-  }
-  __device__ void store(char* box, int k, int lane) const {
-#pragma unroll
-    for (int word = 0; word < 4; ++word)
-      pair(box, k, word, lane) =
-          make_float2(held.half[word / 2][word % 2 * 2], held.half[word / 2][word % 2 * 2 + 1]);
-  }
+  __device__ void load(char* box, int k, int lane) { held.load_from_box(box, k, lane); }
+  __device__ void store(char* box, int k, int lane) const { held.store_in_box(box, k, lane); }
 };
 
 // One warp's view of the work. Panels, like chunks, are counted from the right.
@@ -105,6 +81,8 @@ struct StripWarp {
   static constexpr bool kStaircase = kPanel == kChunk;  // A panel's leftmost chunk is triangular.
   using Factor = typename Plan::Factor;
   using Tiles = StripTile<typename Plan::Scalar>[kChunkTiles];
+  using Across = BoxReader<Use::kRightTransposed, kPlanes>;
+  using Down = BoxReader<Use::kRight, kPlanes>;
   using Sums = Accumulator[kPanelTiles];
   using Weights = Operand<kPlanes>[kPanelTiles];
 
@@ -131,27 +109,13 @@ struct StripWarp {
   __device__ __forceinline__ void order_panel(int stage, int matrix, int panel) const {
     if (matrix >= batch) return;
     const int live = newest_chunk(panel) + 1, index = panels() - 1 - panel;
-    uint64_t* filled = &shared.filled[stage];
-    mbarrier_arrive_expect_tx(filled, live * kPanelTiles * kBoxBytes + sizeof(Factor));
+    uint64_t* filled = shared.ring.expect(stage, live * kPanelTiles * kBoxBytes + sizeof(Factor));
 #pragma unroll 1
     for (int chunk = 0; chunk < live; ++chunk)
       box_load(shared.panels[stage][chunk], reflectors, matrix, index * kPanel, column_of(chunk),
                filled);
     bulk_load(&shared.factors[stage], factors + int64_t(matrix) * panels() + index, sizeof(Factor),
               filled);
-  }
-
-  // The last warp to leave the stage of this step orders the given panel into it.
-  __device__ __forceinline__ void leave_stage(unsigned step, int matrix, int panel) const {
-    __syncwarp();
-    if (lane == 0) {
-      mbarrier_arrive(&shared.emptied[step % 2]);
-      if (atomicAdd(&shared.leavers[step % 2], 1u) == (step / 2 + 1) * Plan::kWarps - 1) {
-        mbarrier_wait(&shared.emptied[step % 2], step / 2 % 2);
-        order_panel(step % 2, matrix, panel);
-      }
-    }
-    __syncwarp();
   }
 
   __device__ __forceinline__ void order_rows(Place place, int chunk) const {
@@ -174,39 +138,21 @@ struct StripWarp {
       box_prefetch_l2(reflectors, place.matrix, index * kPanel, column_of(chunk));
   }
 
-  // Tile (r, k) of a chunk of the panel, as B operands of a product with it or with its transpose.
-  // `row_address` is this lane's in tile (0, 0) of the first plane.
-  template <bool kTransposed>
-  __device__ __forceinline__ static Operand<kPlanes> load_tile(uint32_t row_address, int chunk,
-                                                               int r, int k) {
-    Operand<kPlanes> b;
-#pragma unroll
-    for (int p = 0; p < kPlanes; ++p) {
-      const uint32_t address =
-          (row_address ^ 16 * (2 * k * kPlanes + p)) + (chunk * kPanelTiles + r) * kBoxBytes;
-      if constexpr (kTransposed) ldmatrix(b.plane[p], address);
-      else ldmatrix_trans(b.plane[p], address);
-    }
-    return b;
-  }
-
   // W += X V' for one chunk.
   template <bool kTriangular>
-  __device__ __forceinline__ static void project(Sums& w, const Tiles& x, uint32_t row_address,
-                                                 int chunk) {
+  __device__ __forceinline__ static void project(Sums& w, const Tiles& x, Across v, int chunk) {
 #pragma unroll
     for (int k = kChunkTiles - 1; k >= 0; --k) {
       const Operand<kPlanes> a = x[k].operand();
 #pragma unroll
       for (int r = 0; r < (kTriangular ? k + 1 : kPanelTiles); ++r)
-        multiply_add(w[r], a, load_tile<true>(row_address, chunk, r, k));
+        multiply_add(w[r], a, v(chunk * kPanelTiles + r, k));
     }
   }
 
   // X += W V for one chunk.
   template <bool kTriangular>
-  __device__ __forceinline__ static void update(Tiles& x, const Weights& w, uint32_t row_address,
-                                                int chunk) {
+  __device__ __forceinline__ static void update(Tiles& x, const Weights& w, Down v, int chunk) {
     Accumulator sums[kChunkTiles];
 #pragma unroll
     for (int k = 0; k < kChunkTiles; ++k) sums[k] = x[k].open();
@@ -214,7 +160,7 @@ struct StripWarp {
     for (int r = 0; r < kPanelTiles; ++r)
 #pragma unroll
       for (int k = kTriangular ? r : 0; k < kChunkTiles; ++k)
-        multiply_add(sums[k], w[r], load_tile<false>(row_address, chunk, r, k));
+        multiply_add(sums[k], w[r], v(chunk * kPanelTiles + r, k));
 #pragma unroll
     for (int k = 0; k < kChunkTiles; ++k) x[k].close(sums[k]);
   }
@@ -273,9 +219,8 @@ struct StripWarp {
   __device__ __forceinline__ void apply(Tiles (&x)[kOwnChunks], Place place, int stage, int panel,
                                         bool fresh, Callback inbox_free) const {
     const int own_newest = newest_chunk(panel) - turn();
-    const uint32_t corner = Smem(shared.panels[stage][turn()]).address;
-    const uint32_t across = corner + box_offset(lane / 16 * 8 + lane % 8, (lane & 8) * 2 * kPlanes);
-    const uint32_t down = corner + box_offset(lane % 16, (lane & 16) * kPlanes);
+    const Across across(shared.panels[stage][turn()], lane);
+    const Down down(shared.panels[stage][turn()], lane);
     Sums w = {};
 #pragma unroll
     for (int i = 0; i < kOwnChunks; ++i) {
@@ -311,7 +256,7 @@ struct StripWarp {
         const int stage = step % 2, newest = newest_chunk(panel);
         const bool fresh = panel * kPanel % kChunk == 0 && newest % kSplit == turn();
         if (panel == panels() - 1) prefetch(next);
-        mbarrier_wait(&shared.filled[stage], step / 2 % 2);
+        shared.ring.enter(step);
         if (fresh) mbarrier_wait(&shared.delivered[warp], deliveries++ % 2);
         const auto reorder = [&] {
           const bool more = newest + kSplit < chunks();
@@ -320,8 +265,10 @@ struct StripWarp {
         if (place.row < m) apply(x, place, stage, panel, fresh, reorder);
         else reorder();
 
-        const bool more = panel + 2 < panels();
-        leave_stage(step, more ? place.matrix : next.matrix, panel + 2 - (more ? 0 : panels()));
+        shared.ring.leave(step, [&](int) {
+          const bool more = panel + 2 < panels();
+          order_panel(stage, more ? place.matrix : next.matrix, panel + 2 - (more ? 0 : panels()));
+        });
       }
       place = next;
     }
@@ -334,17 +281,9 @@ template <class Plan>
 __global__ void __launch_bounds__(32 * Plan::kWarps)
     apply_panels_kernel(const __grid_constant__ BoxMap rows, const __grid_constant__ BoxMap reflectors,
                         const typename Plan::Factor* factors, int batch, int m) {
-  char* memory = dynamic_smem<char>();
-  memory += -smem_address(memory) % kBoxAlignment;
-  auto& shared = *reinterpret_cast<typename Plan::Shared*>(memory);
-  if (threadIdx.x < 2) {
-    mbarrier_init(&shared.filled[threadIdx.x], 1);
-    mbarrier_init(&shared.emptied[threadIdx.x], Plan::kWarps);
-    shared.leavers[threadIdx.x] = 0;
-  }
+  auto& shared = box_smem<typename Plan::Shared>();
   if (threadIdx.x < Plan::kWarps) mbarrier_init(&shared.delivered[threadIdx.x], 1);
-  mbarrier_init_fence();
-  __syncthreads();
-  const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0);
+  shared.ring.init();
+  const int warp = uniform_warp();
   StripWarp<Plan>{shared, rows, reflectors, factors, batch, m, warp, int(threadIdx.x % 32)}.run();
 }

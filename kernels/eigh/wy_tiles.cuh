@@ -2,10 +2,33 @@
 #pragma once
 #include "../common/fp16.cuh"
 #include "../common/mma.cuh"
+#include "../common/tensor_copy.cuh"
 
 // Two mma accumulators: columns 0-7 and 8-15.
 struct Accumulator {
   float half[2][4];
+
+  // Neighbours in row g + 8 (word % 2) and columns 2t + 8 (word / 2), as in an A operand.
+  __device__ __forceinline__ float2 pair(int word) const {
+    return make_float2(half[word / 2][word % 2 * 2], half[word / 2][word % 2 * 2 + 1]);
+  }
+  __device__ __forceinline__ void set_pair(int word, float2 pair) {
+    half[word / 2][word % 2 * 2] = pair.x, half[word / 2][word % 2 * 2 + 1] = pair.y;
+  }
+
+  // As the k-th tile in 16 rows of a box of fp32.
+  __device__ __forceinline__ static float2& in_box(char* box, int k, int word, int lane) {
+    return *reinterpret_cast<float2*>(
+        box + box_offset(word % 2 * 8 + lane / 4, 64 * k + word / 2 * 32 + lane % 4 * 8));
+  }
+  __device__ __forceinline__ void load_from_box(char* box, int k, int lane) {
+#pragma unroll
+    for (int word = 0; word < 4; ++word) set_pair(word, in_box(box, k, word, lane));
+  }
+  __device__ __forceinline__ void store_in_box(char* box, int k, int lane) const {
+#pragma unroll
+    for (int word = 0; word < 4; ++word) in_box(box, k, word, lane) = pair(word);
+  }
 
   // For sums over several warps, through shared memory.
   __device__ __forceinline__ void store(float4 (&to)[2][32], int lane) const {
@@ -40,8 +63,7 @@ template <int kPlanes>
 __device__ __forceinline__ Operand<kPlanes> to_operand(const Accumulator& c) {
   Operand<kPlanes> a;
 #pragma unroll
-  for (int word = 0; word < 4; ++word)
-    set_pair(a, word, c.half[word / 2][word % 2 * 2], c.half[word / 2][word % 2 * 2 + 1]);
+  for (int word = 0; word < 4; ++word) set_pair(a, word, c.pair(word).x, c.pair(word).y);
   return a;
 }
 
@@ -55,6 +77,34 @@ __device__ __forceinline__ void multiply_add(Accumulator& c, const Operand<kPlan
       mma_m16n8k16(c.half[h], a.plane[term % 2], b.plane[term / 2][2 * h],
                    b.plane[term / 2][2 * h + 1]);
 }
+
+// How a product uses a tile T of a box: T times something, something times T, or times T'.
+enum class Use { kLeft, kRight, kRightTransposed };
+
+// Reads operands from boxes of fp16, in which two planes alternate every 16 bytes.
+template <Use kUse, int kPlanes = 1>
+struct BoxReader {
+  uint32_t address;  // Of this lane's row in the first tile.
+
+  // `first_row` is the address of a row whose number in its box is a multiple of 8.
+  __device__ __forceinline__ BoxReader(Smem first_row, int lane)
+      : address(first_row.address +
+                (kUse == Use::kRightTransposed
+                     ? box_offset(lane / 16 * 8 + lane % 8, (lane & 8) * 2 * kPlanes)
+                     : box_offset(lane % 16, (lane & 16) * kPlanes))) {}
+
+  // The tile that lies `down` and `across` tiles from the first.
+  __device__ __forceinline__ Operand<kPlanes> operator()(int down, int across) const {
+    Operand<kPlanes> tile;
+#pragma unroll
+    for (int p = 0; p < kPlanes; ++p) {
+      const uint32_t row = (address ^ 16 * (2 * across * kPlanes + p)) + down * 16 * kBoxRowBytes;
+      if constexpr (kUse == Use::kRight) ldmatrix_trans(tile.plane[p], row);
+      else ldmatrix(tile.plane[p], row);
+    }
+    return tile;
+  }
+};
 
 // What the back-transform needs to know of a panel besides its reflectors, as B operands, lane by
 // lane. With the panel in groups of 16, tile (i, j) takes weights of group j to those of group i.

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from popkit.kernels.eigh.survey import Refinement, settle, survey
+from popkit.kernels.eigh.survey import settle, survey
 
 
 @pytest.mark.parametrize("n", [5, 8])
@@ -35,24 +35,16 @@ def test_survey_reads_a_matrix_at_any_alignment(device):
 
 
 def test_only_a_dominant_constant_diagonal_is_shifted_away(device):
-    diagonals = torch.tensor([[-99.0, -100, -101], [99, -100, 101], [50, 100, 150], [4, 4, 4]])
+    diagonals = torch.tensor([[-99.0, -100, -101], [99, -100, 101], [50, 100, 150], [2, 2, 2]])
     a = (torch.diag_embed(diagonals) + torch.ones(3, 3).tril(-1) * 0.75).to(device)
     frame = survey(a, True)
     assert frame.shift.tolist() == [-100, 0, 0, 0]
-    assert frame.scale.tolist() == [2.0**-1, 2.0**-7, 2.0**-8, 2.0**-3]
+    assert frame.scale.tolist() == [2.0**-1, 2.0**-7, 2.0**-8, 2.0**-2]
     assert not survey(a, False).shift.any()
 
     values = a.new_ones(4, 3)
     settle(a, frame, values, a.new_empty(4, 32, 32))
-    assert values[:, 0].tolist() == [-98, 128, 256, 8]
-
-
-def test_settle_sorts_refined_values(device):
-    a = torch.ones(2, 3, 3, device=device)
-    values = a.new_tensor([[1, 2, 3], [1, 2, 3]])
-    refinement = Refinement(a.new_tensor([0, 1]).bool(), a.new_tensor([[9, 9, 9], [2.5, 1.5, 3]]))
-    settle(a, survey(a, True), values, a.new_empty(2, 32, 32), refinement)
-    assert values.tolist() == [[2, 4, 6], [3, 5, 6]]
+    assert values[:, 0].tolist() == [-98, 128, 256, 4]
 
 
 def test_settle_unscales_sorts_and_marks(device):

@@ -1,0 +1,307 @@
+// Iterative refinement after Ogita and Aishima (2018), for the matrices that need it.
+//
+// fp16 leaves a residual of a few roundings of |A|_2 in each eigenvector. That is small beside |A|_1
+// for a dense matrix, but not for a sparse or nearly diagonal one. `screen` estimates the residual
+// from the spectrum and a few columns of A. Where it is too large, with eigenvectors in the rows of
+// X, E = X X' - I, R = X A - L X, K = R X' and gaps g_ij = l_j - l_i, a pass takes
+//   C_ij = -f K_ij - (1 - f g_ij) E_ij / 2,   f = g_ij / (g_ij^2 + d^2),
+//   X <- X + (C + C (C - E) / 2) X,   l_i <- l_i + K_ii,   and sorts.
+// Any odd f gives C + C' = -E, which makes the new rows orthonormal to second order.
+//
+// The damping d spares close pairs, whose rotations would be large, and leaves (1 - f g) K of the
+// residual. That is small enough after one pass unless the spectrum has tight bands. Then passes go
+// on with less damping until it is, and a closing one with the first damping restores orthogonality.
+//
+// All this is one cooperative launch, which ends after the screen if no matrix is chosen. Operands
+// are fp16; A has two planes, so that R is the residual of the fp32 matrix.
+#include <cooperative_groups.h>
+
+#include <cfloat>
+
+#include "sorted_place.cuh"
+#include "tile_product.cuh"
+
+namespace {
+
+// The 1-norm of a unit vector's residual is at most about sqrt(n) times these multiples of the root
+// mean square of the eigenvalues (from the reduction) and of their distances from its own (from the
+// later stages). They are measured on sparse matrices, the worst known, whose first share grows with
+// the number of times that the reduction rounds them.
+constexpr float kReductionError = 1.1e-3f, kVectorError = 6e-4f, kMeasuredOrder = 512;
+constexpr float kDamping = 1.0f / 128;  // Of the largest eigenvalue. Later passes halve it,
+constexpr int kHalvings = 4;            // this many times at most.
+constexpr int kMaxPasses = 10;
+constexpr float kResidualScale = 256;  // Over the largest eigenvalue; keeps R clear of underflow.
+constexpr float kLeftoverUnit = 1 << 18;  // Integer sums have the same bits in any order.
+constexpr int kWarps = TileMultiplier::kWarps, kThreads = 32 * kWarps, kSampledColumns = 4;
+
+struct Operands {
+  BoxMap rows, spare, first, second, planes;
+};
+
+struct Batch {
+  const float *a, *scale, *shift;
+  float *values, *result;
+  __half *rows, *spare, *first, *second, *planes;
+  // For each matrix: the passes that it gets, whether the latest closes, and the largest 2-norm of a
+  // residual that is sure to be within the limit.
+  int *passes, *closing;
+  float* allowed;
+  // For each row, (count, m): its Rayleigh quotient, its place by that, and its squared residual
+  // after the pass, where kLeftoverUnit is what is allowed.
+  float* quotients;
+  int* places;
+  unsigned* leftovers;
+  int count, n, m;
+  float limit;
+
+  __device__ float value(int64_t matrix, int i) const { return i < n ? values[matrix * n + i] : 0; }
+  __device__ float largest_value(int matrix) const {
+    return fmaxf(-value(matrix, 0), value(matrix, n - 1));
+  }
+  __device__ float entry(int64_t matrix, int i, int j) const {
+    return a[matrix * n * n + max(i, j) * n + min(i, j)];
+  }
+};
+
+__device__ __forceinline__ void screen(const Batch& batch, int matrix) {
+  enum { kSum = kSampledColumns, kSquares, kSums };
+  __shared__ float parts[kWarps][kSums];
+  const int n = batch.n;
+  const float scale = batch.scale[matrix];
+  float sums[kSums] = {};
+#pragma unroll 2
+  for (int i = threadIdx.x; i < n; i += kThreads) {
+#pragma unroll
+    for (int s = 0; s < kSampledColumns; ++s)
+      sums[s] += fabsf(scale * batch.entry(matrix, i, s * (n - 1) / (kSampledColumns - 1)));
+    const float value = batch.value(matrix, i);
+    sums[kSum] += value, sums[kSquares] += value * value;
+  }
+  const float lowest = batch.value(matrix, 0), highest = batch.value(matrix, n - 1);
+  __syncthreads();  // The previous matrix's parts have been read.
+#pragma unroll
+  for (int s = 0; s < kSums; ++s) {
+    const float sum = warp_sum(sums[s]);
+    if (threadIdx.x % 32 == 0) parts[threadIdx.x / 32][s] = sum;
+  }
+  __syncthreads();
+  float norm = 0;  // At most |A|_1: a poor sample costs time, not accuracy.
+#pragma unroll
+  for (int s = 0; s < kSums; ++s) {
+    sums[s] = warp_sum<kWarps>(parts[threadIdx.x % kWarps][s]);
+    if (s < kSampledColumns) norm = fmaxf(norm, sums[s]);
+  }
+
+  const float mean = sums[kSum] / n, mean_square = sums[kSquares] / n;
+  const float reach = fmaxf(mean - lowest, highest - mean);
+  const float distance = sqrtf(fmaxf(reach * reach + mean_square - mean * mean, 0.0f));
+  const float reduction = kReductionError * sqrtf(mean_square * fmaxf(n / kMeasuredOrder, 1.0f));
+  const float allowed = batch.limit * sqrtf(n) * FLT_EPSILON * norm;
+  if (threadIdx.x != 0) return;
+  batch.allowed[matrix] = allowed;
+  batch.passes[matrix] = scale != 0 && reduction + kVectorError * distance > allowed;
+  batch.closing[matrix] = false;
+}
+
+__device__ __forceinline__ float2 load_pair(const __half* at) {
+  return unpack_half2(*reinterpret_cast<const uint32_t*>(at));
+}
+
+__device__ __forceinline__ void store_pair(__half* at, float x, float y) {
+  *reinterpret_cast<uint32_t*>(at) = pack_half2(x, y);
+}
+
+// The steps of a pass, each for one tile.
+struct Refiner {
+  static constexpr Use kTransposed = Use::kRightTransposed;
+  const Operands& maps;
+  const Batch& batch;
+  TileMultiplier multiplier;
+  int pass;
+
+  // Deals the tiles of the matrices in this pass to the grid's blocks, and waits for all of them.
+  // Returns false at once if there are none.
+  template <class Visit>
+  __device__ __forceinline__ bool for_all_tiles(Visit visit) const {
+    const int across = ceil_div(batch.m, kTile), lane = threadIdx.x % 32;
+    int tile = blockIdx.x;
+    bool any = false;
+    for (int base = 0; base < batch.count; base += 32) {
+      const bool live = base + lane < batch.count && batch.passes[base + lane] > pass;
+      for (unsigned chosen = __ballot_sync(kFullWarp, live); chosen; chosen &= chosen - 1) {
+        for (; tile < across * across; tile += gridDim.x)
+          visit(Tile{base + __ffs(chosen) - 1, tile / across * kTile, tile % across * kTile});
+        tile -= across * across, any = true;
+      }
+    }
+    if (!any) return false;
+    fence_proxy_async_all();
+    cooperative_groups::this_grid().sync();
+    return true;
+  }
+
+  __device__ int64_t row_index(Tile tile, int row) const {
+    return int64_t(tile.matrix) * batch.m + row;
+  }
+
+  // Loads and then stores the pairs of neighbours in a tile. A warp takes 8 x 8 entries at a
+  // time, so that both they and their mirror image fill whole sectors.
+  template <class Load, class Store>
+  __device__ __forceinline__ void copy_tile(Tile tile, Load load, Store store) const {
+    const int m = batch.m, first = tile.left + threadIdx.x % 4 * 2;
+    for (int row = tile.top + threadIdx.x / 4; row < min(tile.top + kTile, m); row += kThreads / 4) {
+      float2 pairs[kTile / 8];
+#pragma unroll
+      for (int j = 0; j < kTile / 8; ++j) pairs[j] = load(row, min(first + 8 * j, m - 2));
+#pragma unroll
+      for (int j = 0; j < kTile / 8; ++j)
+        if (first + 8 * j < m) store(row, first + 8 * j, pairs[j]);
+    }
+  }
+
+  // planes = scale (A - shift I).
+  __device__ __forceinline__ void split_matrix(Tile tile) const {
+    const int n = batch.n, m = batch.m;
+    const float scale = batch.scale[tile.matrix], shift = batch.shift[tile.matrix];
+    __half* planes = batch.planes + int64_t(tile.matrix) * 2 * m * m;
+    const auto framed = [&](int i, int j) {
+      const float entry = batch.entry(tile.matrix, min(i, n - 1), min(j, n - 1));
+      return max(i, j) < n ? scale * (entry - (i == j ? shift : 0.0f)) : 0.0f;
+    };
+    copy_tile(tile, [&](int i, int j) { return make_float2(framed(i, j), framed(i, j + 1)); },
+              [&](int i, int j, float2 pair) {
+      const SplitHalf2 parts = split_half2(pair.x, pair.y, 1.0f);
+      *reinterpret_cast<uint32_t*>(planes + i * m + j) = parts.high;
+      *reinterpret_cast<uint32_t*>(planes + (m + i) * m + j) = parts.low;
+    });
+  }
+
+  // X = the previous pass's result.
+  __device__ __forceinline__ void round_result(Tile tile) const {
+    const auto at = [&](int i, int j) { return row_index(tile, i) * batch.m + j; };
+    copy_tile(tile, [&](int i, int j) { return *reinterpret_cast<float2*>(batch.result + at(i, j)); },
+              [&](int i, int j, float2 x) { store_pair(batch.rows + at(i, j), x.x, x.y); });
+  }
+
+  // first = R, second = -E / 2.
+  __device__ __forceinline__ void measure(Tile tile) {
+    const float weight = kResidualScale / batch.largest_value(tile.matrix);
+    multiplier.product<kTransposed>(tile, maps.rows, maps.planes, 2,
+                                    [&](int row, int column, int64_t at, float2 image) {
+      const float value = batch.value(tile.matrix, row);
+      const float2 x = load_pair(batch.rows + at);
+      store_pair(batch.first + at, weight * (image.x - value * x.x), weight * (image.y - value * x.y));
+      if (column == 0) batch.leftovers[row_index(tile, row)] = 0;
+    });
+    multiplier.product<kTransposed>(tile, maps.rows, maps.rows, 1,
+                                    [&](int row, int column, int64_t at, float2 gram) {
+      store_pair(batch.second + at, ((row == column) - gram.x) / 2, ((row == column + 1) - gram.y) / 2);
+    });
+  }
+
+  // second = C, spare = (C - E) / 2.
+  __device__ __forceinline__ void rotate(Tile tile) {
+    const float largest = batch.largest_value(tile.matrix), allowed = batch.allowed[tile.matrix];
+    const int halvings = batch.closing[tile.matrix] ? 0 : min(pass, kHalvings);
+    const float damping = kDamping * largest / (1 << halvings);
+    const auto rotation = [&](int row, int column, float overlap, float product) {
+      const float value = batch.value(tile.matrix, row), gap = batch.value(tile.matrix, column) - value;
+      const float coupling = product * (largest / kResidualScale);
+      const float inverse = __fdividef(1.0f, gap * gap + damping * damping);
+      const float left = __fdividef(coupling * damping * damping * inverse, allowed);
+      const unsigned share = fminf(left * left, 2.0f) * kLeftoverUnit + 0.5f;
+      if (row == column) batch.quotients[row_index(tile, row)] = value + coupling;
+      else if (share) atomicAdd(batch.leftovers + row_index(tile, row), share);
+      return overlap - gap * inverse * (coupling + gap * overlap);
+    };
+    multiplier.product<kTransposed>(tile, maps.first, maps.rows, 1,
+                                    [&](int row, int column, int64_t at, float2 k) {
+      const float2 overlap = load_pair(batch.second + at);
+      const float c = rotation(row, column, overlap.x, k.x);
+      const float next = rotation(row, column + 1, overlap.y, k.y);
+      store_pair(batch.second + at, c, next);
+      store_pair(batch.spare + at, c / 2 + overlap.x, next / 2 + overlap.y);
+    });
+  }
+
+  // first = C + C (C - E) / 2. The leftmost tiles also sort their rows' eigenvalues.
+  __device__ __forceinline__ void complete(Tile tile) {
+    multiplier.product<Use::kRight>(tile, maps.second, maps.spare, 1,
+                                    [&](int, int, int64_t at, float2 square) {
+      const float2 c = load_pair(batch.second + at);
+      store_pair(batch.first + at, c.x + square.x, c.y + square.y);
+    });
+    const int row = tile.top + threadIdx.x, n = batch.n;
+    if (tile.left > 0 || threadIdx.x >= kTile || row >= batch.m) return;
+    const float* quotients = batch.quotients + row_index(tile, 0);
+    const int place = row < n ? sorted_place(quotients, n, row) : row;
+    batch.places[row_index(tile, row)] = place;
+    if (row < n) batch.values[int64_t(tile.matrix) * n + place] = quotients[row];
+  }
+
+  // result = X + first X, in order. The first tile also decides on another pass.
+  __device__ __forceinline__ void apply(Tile tile) {
+    multiplier.product<Use::kRight>(tile, maps.first, maps.rows, 1,
+                                    [&](int row, int, int64_t at, float2 change) {
+      const float2 x = load_pair(batch.rows + at);
+      at += (batch.places[row_index(tile, row)] - row) * batch.m;
+      *reinterpret_cast<float2*>(batch.result + at) = make_float2(x.x + change.x, x.y + change.y);
+    });
+    if (tile.top > 0 || tile.left > 0) return;
+    bool too_large = false;
+    for (int row = threadIdx.x; row < batch.n; row += kThreads)
+      too_large |= batch.leftovers[row_index(tile, row)] > kLeftoverUnit;
+    too_large = __syncthreads_or(too_large);
+    if (threadIdx.x != 0 || batch.closing[tile.matrix] || (pass == 0 && !too_large)) return;
+    batch.passes[tile.matrix] = pass + 2;
+    batch.closing[tile.matrix] = !too_large || pass + 2 == kMaxPasses;
+  }
+};
+
+__global__ void __launch_bounds__(kThreads, 2)
+    refine_kernel(const __grid_constant__ Operands maps, const __grid_constant__ Batch batch) {
+  auto& shared = box_smem<TileMultiplier::Shared>();
+  shared.ring.init();
+  for (int matrix = blockIdx.x; matrix < batch.count; matrix += gridDim.x) screen(batch, matrix);
+  cooperative_groups::this_grid().sync();
+
+  Refiner refiner{maps, batch, {shared, batch.m, 0}, 0};
+  const auto prepare = [&](Tile tile) {
+    refiner.pass == 0 ? refiner.split_matrix(tile) : refiner.round_result(tile);
+  };
+  for (; refiner.for_all_tiles(prepare); ++refiner.pass) {
+    refiner.for_all_tiles([&](Tile tile) { refiner.measure(tile); });
+    refiner.for_all_tiles([&](Tile tile) { refiner.rotate(tile); });
+    refiner.for_all_tiles([&](Tile tile) { refiner.complete(tile); });
+    refiner.for_all_tiles([&](Tile tile) { refiner.apply(tile); });
+  }
+}
+
+}  // namespace
+
+// Sets passes (count) and, where that is not zero, values (count, n) and result (count, m, m).
+// Overwrites rows and spare (count, m, m), squares (4, count, m, m) and lists (4, count, m).
+extern "C" int refine_eigenpairs(const float* a, const float* scale, const float* shift,
+                                 float* values, float* result, int* passes, __half* rows,
+                                 __half* spare, __half* squares, int* lists, int count, int n, int m,
+                                 float limit) {
+  const int64_t list = int64_t(count) * m, square = list * m;
+  const Batch batch{a, scale, shift, values, result,
+                    rows, spare, squares, squares + square, squares + 2 * square,
+                    passes, lists, reinterpret_cast<float*>(lists + count),
+                    reinterpret_cast<float*>(lists + list), lists + 2 * list,
+                    reinterpret_cast<unsigned*>(lists + 3 * list),
+                    count, n, m, limit};
+  Operands maps;
+  constexpr int kRows = TileMultiplier::kDepth;
+  if (int status = describe_boxes(maps.rows, rows, count, m, kRows)) return status;
+  if (int status = describe_boxes(maps.spare, spare, count, m, kRows)) return status;
+  if (int status = describe_boxes(maps.first, batch.first, count, m, kRows)) return status;
+  if (int status = describe_boxes(maps.second, batch.second, count, m, kRows)) return status;
+  if (int status = describe_boxes(maps.planes, batch.planes, 2 * count, m, kRows)) return status;
+  LaunchConfig config{1, kThreads, sizeof(TileMultiplier::Shared) + kBoxAlignment, 1, true};
+  static const int resident = resident_blocks(refine_kernel, config);
+  config.grid = resident;
+  return launch(refine_kernel, config, maps, batch);
+}

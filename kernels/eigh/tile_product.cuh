@@ -1,0 +1,85 @@
+// Products of fp16 matrices in a batch, one 128 x 128 tile at a time, by a block of eight warps.
+//
+// Boxes 64 deep pass through a ring. A warp owns 32 x 64 sums in fp32, and hands them to the caller
+// in pairs of neighbours.
+#pragma once
+#include "box_ring.cuh"
+#include "wy_tiles.cuh"
+
+constexpr int kTile = 128;
+
+struct Tile {
+  int matrix, top, left;
+};
+
+struct TileMultiplier {
+  static constexpr int kWarps = 8, kDepth = 64, kStages = 3, kBoxBytes = kDepth * kBoxRowBytes;
+  using TileSums = Accumulator[2][4];
+  struct Shared {
+    char stages[kStages][4][kBoxBytes];
+    BoxRing<kStages, kWarps> ring;
+  };
+
+  Shared& shared;
+  int m;
+  unsigned step;
+
+  // Calls visit(row, column, offset in the batch, pair) for this lane's pairs inside the matrix.
+  template <class Visit>
+  __device__ __forceinline__ void for_own_pairs(const TileSums& sums, Tile tile, Visit visit) const {
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+#pragma unroll
+      for (int j = 0; j < 8; ++j) {
+        const int row = tile.top + warp / 2 * 32 + 8 * i + lane / 4;
+        const int column = tile.left + warp % 2 * 64 + 8 * j + lane % 4 * 2;
+        if (row - 8 * i < m && column - j % 4 * 8 < m)
+          visit(row, column, (int64_t(tile.matrix) * m + row) * m + column,
+                sums[i / 2][j / 2].pair(j % 2 * 2 + i % 2));
+      }
+  }
+
+  // `right` holds each matrix as the sum of `planes`, 1 or 2, in a row. Boxes are kDepth rows high.
+  template <Use kRight, class Visit>
+  __device__ __forceinline__ void product(Tile tile, const BoxMap& left, const BoxMap& right,
+                                          int planes, Visit visit) {
+    const int warp = uniform_warp(), lane = threadIdx.x % 32, turns = planes * ceil_div(m, kDepth);
+    const auto order = [&](int stage, int turn) {
+      if (turn >= turns) return;
+      uint64_t* filled = shared.ring.expect(stage, 4 * kBoxBytes);
+      const int k = (turn >> (planes - 1)) * kDepth, plane = tile.matrix * planes + (turn & (planes - 1));
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const int column = tile.left + h * kDepth;
+        box_load(shared.stages[stage][h], left, tile.matrix, tile.top + h * kDepth, k, filled);
+        box_load(shared.stages[stage][2 + h], right, plane, kRight == Use::kRight ? k : column,
+                 kRight == Use::kRight ? column : k, filled);
+      }
+    };
+    if (threadIdx.x == 0)
+#pragma unroll 1
+      for (int turn = 0; turn < kStages; ++turn) order((step + turn) % kStages, turn);
+
+    TileSums sums = {};
+    for (int turn = 0; turn < turns; ++turn) {
+      shared.ring.enter(step);
+      const auto& boxes = shared.stages[step % kStages];
+      const BoxReader<Use::kLeft> lefts(boxes[warp / 4] + warp / 2 % 2 * kBoxBytes / 2, lane);
+      const BoxReader<kRight> rights(boxes[2 + warp % 2], lane);
+#pragma unroll
+      for (int k = 0; k < kDepth / 16; ++k) {
+        const Operand<1> a[2] = {lefts(0, k), lefts(1, k)};
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          const Operand<1> b = kRight == Use::kRight ? rights(k, j) : rights(j, k);
+#pragma unroll
+          for (int i = 0; i < 2; ++i) multiply_add(sums[i][j], a[i], b);
+        }
+      }
+      shared.ring.leave(step++, [&](int stage) { order(stage, turn + kStages); });
+    }
+    __syncthreads();  // The ring is free for the next tile.
+    for_own_pairs(sums, tile, visit);
+  }
+};
