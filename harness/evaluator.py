@@ -74,8 +74,6 @@ def run_stage(
                 "test" if stage == "test" else "bench", board, submission, worker.machine(), cases
             )
             require_gpu(run.machine, f"the evaluator of '{board.name}'")
-            if "reference.py" in (board.evaluator.files if board.evaluator else ()):
-                worker.survey([case.spec for case in cases if case.index is None])
             worker.stop()
             build.wait(BUILD_LIMIT)
             note_import_time(run, time.monotonic() - started)
@@ -201,3 +199,5 @@ def _refuse_if_not_the_submission(worker: Worker, run: Run, failure: Failure) ->
         raise InputError(f"the evaluator of '{name}' needs a package: {failure.message}")
     if failure.message.endswith(f"status {_BAD_SPEC}"):
         raise InputError(f"the evaluator of '{name}' refuses a spec: {failure.detail.strip()}")
+    if failure.message.startswith("TypeError: generate_input()"):
+        raise InputError(f"the generator of '{name}' refuses a spec: {failure.message}")

@@ -66,7 +66,7 @@ def _sanitizing() -> dict[str, str]:
 def _cut_down(run: Run, board: Board, sanitize: bool) -> None:
     """Shrink the official cases to what a CPU can do, and say so."""
     reason = "Under ASan and UBSan, with shuffled warps" if sanitize else "No GPU"
-    run.notes.append(f"{reason}: this ran on the CPU, with CUDA source under the emulator.")
+    run.notes.append(f"{reason}: torch runs on the CPU, and CUDA source under the emulator.")
     for case in run.cases:
         if case.index is not None and case.group == "test":
             limits = {k: v for k, v in board.cpu_limits.items() if case.spec.get(k, 0) > v}

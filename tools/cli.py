@@ -2,7 +2,9 @@
 
 import functools
 import importlib
+import io
 import signal
+import sys
 from typing import Any
 
 import click
@@ -50,6 +52,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from popkit.task.errors import InputError
 
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         # `timeout` and a closed terminal then clean up as Ctrl-C does.
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) == signal.SIG_DFL:

@@ -52,7 +52,10 @@ def table(*headers: str, title: object = None) -> Table:
     for header in headers:
         number = header.startswith(">")
         result.add_column(
-            safe(header.removeprefix(">")), justify="right" if number else "left", overflow="fold"
+            safe(header.removeprefix(">")),
+            justify="right" if number else "left",
+            overflow="fold",
+            no_wrap=number,
         )
     return result
 

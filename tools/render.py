@@ -58,13 +58,13 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if share < 100 else f"{share:.2g}×"
 
 
-def margin_cell(case: CaseResult) -> Text:
+def margin_cell(case: CaseResult, *, named: bool = True) -> Text:
     """The gate of which the case uses most."""
     if not case.shares:
         return safe("")
     gate, share = max(case.shares.items(), key=lambda item: item[1])
     style = "red" if share > 1 else "yellow" if share > 0.5 else ""
-    return safe(f"{percent(share):>6} {gate if share else ''}", style)
+    return safe(f"{percent(share):>6}" + (f" {gate}" if share and named else ""), style)
 
 
 def print_block(out: Console, text: str) -> None:

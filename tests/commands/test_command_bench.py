@@ -34,7 +34,7 @@ def test_score_ratios_noise_and_floor(project, fake_card):
     overall = [comparison["overall"] for comparison in found["comparisons"]]
     assert overall[0] == {"speedup": pytest.approx(4), "within_noise": False}
     assert overall[1]["within_noise"] and same["score"] > base["score"]
-    assert all(words in result.stderr for words in ("100.0 µs", "4.00×", "(noise)", "125.0×"))
+    assert all(words in result.stderr for words in ("100.0 µs", "4.00×", "(noise)", "125×"))
     calls = [line for line, _ in events(fake_card) if line.startswith("call")]
     turns = [name for name, _ in itertools.groupby(calls)]
     assert turns.count("call slow") >= 6, "the files take turns within each case"

@@ -16,8 +16,6 @@ from popkit.tools.cli import EXIT_FAILED
 from popkit.tools.options import FILE, board_options, case_options, json_option, timeout_option
 from popkit.tools.output import console, duration, progress, safe, table, write_json
 
-_RANKINGS = {"geom": "geometric mean", "mean": "mean", "last": "last case"}
-
 
 @dataclass(frozen=True)
 class Ratio:
@@ -110,25 +108,26 @@ def _time_cell(case: CaseResult) -> Text:
 
 def _floor_cell(cases: Sequence[CaseResult]) -> str:
     distances = [case.stats.mean / case.floor for case in cases if case.stats and case.floor]
-    return f"{min(distances):,.1f}×" if distances else ""
+    return f"{min(distances):,.{int(min(distances) < 100)}f}×" if distances else ""
 
 
 def _single_table(run: Run) -> render.CaseTable:
-    headers = (">mean", ">±", ">best", ">runs", ">÷ floor", ">extra MiB", "gate used")
+    headers = (">mean", ">±", ">runs", ">÷ floor", ">extra", ">gate")
     rows = render.CaseTable([case.spec for case in run.cases], *headers)
     for case in run.cases:
         cells: list[Text | str] = [_time_cell(case)]
         if stats := case.stats:
-            extra = "" if case.extra_bytes is None else f"{case.extra_bytes / 2**20:,.0f}"
-            cells += [f"{stats.err / stats.mean:.1%}", duration(stats.best), str(stats.runs)]
-            cells += [_floor_cell([case]), extra, render.margin_cell(case)]
+            extra = "" if case.extra_bytes is None else f"{case.extra_bytes / 2**20:,.0f} MiB"
+            cells += [f"{stats.err / stats.mean:.1%}", str(stats.runs)]
+            cells += [_floor_cell([case]), extra, render.margin_cell(case, named=False)]
         rows.add(render.case_number(case, "bench"), case.spec, *cells)
     return rows
 
 
-def _comparison_table(runs: Sequence[Run]) -> render.CaseTable:
-    others = [header for i in range(2, len(runs) + 1) for header in (f">[{i}]", ">speed-up")]
-    rows = render.CaseTable([c.spec for c in runs[0].cases], ">[1]", *others, ">best ÷ floor")
+def _comparison_table(first: Run, others: dict[int, Run]) -> render.CaseTable:
+    runs = [first, *others.values()]
+    headers = [header for number in others for header in (f">[{number}]", ">speed-up")]
+    rows = render.CaseTable([c.spec for c in first.cases], ">[1]", *headers, ">best ÷ floor")
     for base, *rest in zip(*(run.cases for run in runs), strict=True):
         cells = [cell for c in rest for cell in (_time_cell(c), _ratio_cell(_ratio([base], [c])))]
         number = render.case_number(base, "bench")
@@ -142,7 +141,7 @@ def _overall(run: Run, ranking_by: str) -> Text:
     if run.score is not None:
         return safe(duration(run.score), "bold")
     means = [case.stats.mean for case in run.cases if case.stats]
-    return safe(f"none; these cases give {duration(combine(ranking_by, means))}")
+    return safe(f"{duration(combine(ranking_by, means))} (these cases only)")
 
 
 def _print(out: Console, runs: Sequence[Run], ranking_by: str) -> None:
@@ -150,13 +149,18 @@ def _print(out: Console, runs: Sequence[Run], ranking_by: str) -> None:
     secret = "" if first.secret is None else f", secret {first.secret}"
     heading = f"{first.board}; {render.machine_name(first.machine)}; {first.protocol} protocol"
     out.print(safe(heading + secret, "bold"))
-    if not all(run.failure for run in runs):
-        out.print((_comparison_table(runs) if several else _single_table(first)).table)
+    # A table holds as many runs as fit the terminal, each beside the first.
+    others, size = list(enumerate(runs[1:], 2)), max(1, (out.width - 56) // 24)
+    for start in range(0, len(others), size):
+        out.print(_comparison_table(first, dict(others[start : start + size])).table)
+    if not several and not first.failure:
+        out.print(_single_table(first).table)
     for run in runs:
         render.print_findings(out, run, named=several)
-    scores = table("", "file", f">score ({_RANKINGS[ranking_by]})", ">speed-up" * several, "")
+    scores = table("", "file", f">score ({ranking_by})", ">speed-up" * several, ">import")
     for number, run in enumerate(runs, 1):
         ratio = None if run is first else _ratio(first.cases, run.cases, ranking_by)
         cells = (safe(render.label(run)), _overall(run, ranking_by), _ratio_cell(ratio))
-        scores.add_row(safe(f"[{number}]" * several), *cells, render.import_time(run))
+        imported = "" if run.import_seconds is None else f"{run.import_seconds:.1f} s"
+        scores.add_row(safe(f"[{number}]" * several), *cells, imported)
     out.print(scores)

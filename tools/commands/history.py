@@ -61,14 +61,14 @@ def command(
 def _print_list(
     out: Console, records: Sequence[Record], regressions: dict[str, list[Regression]]
 ) -> None:
-    rows = table("run", "time", "command", "board", "file", "sha256", "card", ">result", "")
+    rows = table("run", "time", "command", "board", "file", "card", ">result")
     for record in records:
         run, slower = record.run, regressions.get(record.id)
         cells = (record.id, local_time(record), run.command, run.board, render.label(run))
+        card = (run.machine.gpu or "CPU").removeprefix("NVIDIA ")
+        result = outcome(run) + (f", slower on {len(slower)}" if slower else "")
         rows.add_row(
-            *map(safe, (*cells, run.sha256[:8], run.machine.gpu or "CPU")),
-            safe(outcome(run), "" if run.passed else "red"),
-            safe(f"slower on {len(slower)}" if slower else "", "red"),
+            *map(safe, (*cells, card)), safe(result, "red" if slower or not run.passed else "")
         )
     out.print(rows)
 
