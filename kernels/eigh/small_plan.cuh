@@ -23,9 +23,14 @@ struct Plan {
   using Threads = Team<kThreads>;
   static_assert(kSlots % 4 == 0 && 4 * kProbes <= N && N <= 64);
 
-  // Warps that hold no row multiply the reflectors together while the reduction still runs.
+  // The reduction is unrolled while its code stays within the instruction cache. Otherwise a loop
+  // drops kStage finished slots at a time.
+  static constexpr bool kUnrolled = kParts == 1 && N <= (kIsComplex<T> ? 16 : 32);
+  static constexpr int kStage = kSlots >= 32 ? kSlots / 4 : 4;
+
+  // A warp that holds no row multiplies the reflectors together while the reduction still runs.
   static constexpr bool kHasFollowers = kProbes > kParts;
-  static_assert(!kHasFollowers || kRowThreads % 32 == 0);
+  static_assert(!kHasFollowers || (kUnrolled && N == 32));
 
   // The rare pass in double precision may spill, rather than cost every matrix its occupancy.
   static constexpr int kRegisters = sizeof(T) > 4 || kHasFollowers ? 256 : N >= 32 ? 168 : 96;
@@ -33,7 +38,6 @@ struct Plan {
 
   // Products of whole matrices go to the tensor cores, whose loads want padded rows.
   static constexpr bool kTensorCores = sizeof(R) == 4 && N >= 32;
-  static constexpr int kDepth = kTensorCores ? N : 4;  // They sum over a multiple of this.
   template <class Entry>
   using Square = Entry[N][N + (kTensorCores ? 32 / sizeof(Entry) : 0)];
 
@@ -43,6 +47,13 @@ struct Plan {
   static __device__ int place(unsigned column) {
     return column % kParts * kPartStride + column % N / kParts;
   }
+
+  // Step k of the reduction leaves row k of the tridiagonal matrix. Its coupling to row k - 1 is
+  // zero for k = 0 and from n on.
+  struct alignas(16) Step {
+    T tau;
+    R coupling, diagonal;
+  };
 
   struct alignas(16) Workspace {
     union {  // In order of use.
@@ -56,10 +67,8 @@ struct Plan {
       alignas(16) Square<T> basis;  // Row k is column k of the product of the reflectors.
     };
     alignas(16) Square<R> vectors;       // Eigenvectors of the tridiagonal matrix, in columns.
-    alignas(16) T image[kVectorLength];  // A v, for the current reflector v.
-    T tau[N];
-    // The tridiagonal matrix: coupling[k] joins rows k - 1 and k. It is zero at 0 and from n on.
-    R diagonal[N], coupling[N];
+    alignas(16) T column[kVectorLength], image[kVectorLength];  // This step's x and A v.
+    Step steps[N];
     Spectrum<R, N> spectrum;
     unsigned scratch[Threads::kWarps];
   };
@@ -72,5 +81,9 @@ constexpr int kScaledExponent = 4;
 // overflowing.
 template <class R>
 constexpr R kNegligibleSquare = sizeof(R) == 4 ? 1e-24 : 1e-100;
+
+// Added to a squared length, this changes none that matters, and its root needs no guard.
+template <class R>
+constexpr R kVanishingSquare = kNegligibleSquare<R> * Format<R>::kEpsilon / 16;
 
 }  // namespace small_eigh

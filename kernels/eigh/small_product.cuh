@@ -31,7 +31,7 @@ struct Tile {
     }
   }
 
-  // X Y, or X^T Y, summed over the first n indices rounded up to P::kDepth.
+  // X Y, or X^T Y, summed over the first n indices or more: Y's later rows must be negligible.
   template <bool kTransposed>
   __device__ __forceinline__ void multiply(const Left& x, const Right& y, int n) {
     const auto left_at = [&](int k) {

@@ -1,193 +1,211 @@
 // Householder reduction of a small Hermitian matrix to a real tridiagonal one, in registers.
 //
 // Step h = 1 ... n - 1 takes x, column h - 1 from row h down, to beta e_h with a real beta. Its
-// reflector is H = I - tau v v^H, where v = x - beta e_h is left unnormalised so that the product
-// A v need not wait for a division. Then A <- H^H A H, as in LAPACK's hetd2.
+// reflector is H = I - tau v v^H, where v = x - beta e_h is left unnormalised so that A v need not
+// wait for a division. Then A <- H^H A H, as in LAPACK's hetd2.
 //
-// Each thread holds a window of one row. The window slides as columns are finished, so the column
-// of the step is always in slot 0 and one loop body serves many steps. Vectors cross between
-// threads through shared memory, already shifted to the window; every thread then forms the inner
-// products by itself, which is quicker than a tree of shuffles. A step has two exchanges.
+// A thread holds one row, or a part of one. A step has two exchanges through shared memory, of x
+// and of A v. Every thread then forms the inner products by itself, which is quicker than a tree of
+// shuffles. Registers need fixed indices, so either all steps are unrolled or, where that code would
+// be too long, each row slides down its registers and the step's column is always in slot 0.
 #pragma once
 #include "../common/sync.cuh"
 #include "small_plan.cuh"
 
 namespace small_eigh {
 
-// The last step of a real matrix would only change a sign.
+template <int kValue>
+using Constant = std::integral_constant<int, kValue>;
+
+// Unrolled steps can stop only at a multiple of eight; on the padding they change nothing.
 template <class P>
-__device__ __forceinline__ int last_step(int n) {
-  return kIsComplex<typename P::Scalar> ? n - 1 : n - 2;
+__device__ __forceinline__ int reduced_order(int n) {
+  return P::kUnrolled ? min(round_up(n, 8), P::N) : n;
 }
 
-// Calls step(h, width) for h = first ... last_step, where `width` is a compile-time number of slots
-// that covers the unfinished columns, and slides `row` after each group of kParts columns.
-template <class P, int kWidth = P::kSlots, class Step>
-__device__ __forceinline__ void slide_window(typename P::Scalar (&row)[P::kSlots], int first, int n,
-                                             Step step) {
-  constexpr int kNarrower = kWidth - (P::kSlots >= 32 ? P::kSlots / 4 : 4);
-  const int end = kNarrower ? round_up(n, P::kParts) - kNarrower * P::kParts : last_step<P>(n) + 1;
-  int h = first;
-#pragma unroll 1
-  for (; h < end; ++h) {
-    step(h, std::integral_constant<int, kWidth>());
-    if (h % P::kParts == P::kParts - 1) {
-#pragma unroll
-      for (int j = 0; j < kWidth; ++j) row[j] = j + 1 < kWidth ? row[(j + 1) % kWidth] : 0;
-    }
-  }
-  if constexpr (kNarrower > 0) slide_window<P, kNarrower>(row, h, n, step);
-}
-
-// Reflectors pass to the followers in groups. Each group has a named barrier of its own, so the
-// reduction never waits. Groups are counted back from the last step, which is a group by itself.
+// The last step of a real matrix would only change a sign, and is left out.
 template <class P>
-struct Handover {
-  static constexpr unsigned kGroup = P::N <= 32 ? 4 : 8;
-  int last;
+constexpr int kSkippedSteps = kIsComplex<typename P::Scalar> ? 0 : 1;
 
-  __device__ int barrier(int h) const { return 2 + (last - h + kGroup - 1) / kGroup; }
-  __device__ bool ends_group(int h) const { return h == last || (last - h) % kGroup == 1; }
+// Followers take the reflectors in groups: step 1, steps 2 to 5, and so on, so that the last group
+// is short. Each group has a named barrier of its own, and the reduction never waits.
+__device__ __forceinline__ int handover_barrier(int h) { return 1 + (h + 2) / 4; }
+__device__ __forceinline__ bool opens_group(int h) { return h == 1 || h % 4 == 2; }
 
-  __device__ void offer(int h) const {
-    if constexpr (P::kHasFollowers) {
-      __syncwarp();
-      if (ends_group(h)) barrier_arrive(barrier(h), 2 * P::kRowThreads);
-    }
-  }
-  __device__ void await(int h) const {
-    if (P::kHasFollowers && (h == 1 || ends_group(h - 1)))
-      barrier_sync(barrier(h), 2 * P::kRowThreads);
-  }
-};
-
-// Reads w.input, times `scale`. Writes the reflectors, tau, the diagonal and the coupling.
-// The first kRowThreads threads of the team call.
+// One thread's part of the reduction. In a step, slots kFirst ... kEnd - 1 of `row` are unfinished.
 template <class P>
-__device__ __forceinline__ void reduce_to_tridiagonal(typename P::Workspace& w, int n,
-                                                      typename P::R scale) {
+struct Reduction {
   using T = typename P::Scalar;
   using R = typename P::R;
-  constexpr int kParts = P::kParts;
+  static constexpr int kParts = P::kParts, kSlots = P::kSlots;
+
+  typename P::Workspace& w;
   const int i = P::Threads::rank() / kParts, part = P::Threads::rank() % kParts;
-  const Handover<P> handover{last_step<P>(n)};
-  const auto sync = [] {
-    if constexpr (P::kRowThreads <= 32) __syncwarp();
-    else barrier_sync(1, P::kRowThreads);
-  };
-  const auto own_place = [&](int h) { return P::place(i - h / kParts * kParts); };
+  T row[kSlots], own_x;
 
-  // Finished rows wrap round to the end of the window, which they fill with zeros.
-  T own_x;
-  const auto publish_column = [&](int column, T entry) {
-    own_x = i > column ? entry : T(0);
-    if (part != column % kParts) return;
-    w.reflectors[column][own_place(column + 1)] = own_x;
-    if (i == column) w.diagonal[i] = real_part(entry);
-  };
+  // The column that slot 0 of part 0 holds in step h.
+  static __device__ int window(int h) { return P::kUnrolled ? 0 : h / kParts * kParts; }
 
-  // The next x is fetched at the end of a step, where the update hides the wait.
-  T v[P::kSlots];
-  const auto fetch_column = [&](int column, auto width) {
-    sync();
-    const auto x = load_pack<decltype(width)::value>(w.reflectors[column] + part * P::kPartStride);
-#pragma unroll
-    for (int j = 0; j < width; ++j) v[j] = x[j];
-    if constexpr (kParts > 1) own_x = w.reflectors[column][own_place(column + 1)];
-  };
-
-  T row[P::kSlots];
-#pragma unroll
-  for (int j = 0; j < P::kSlots; ++j) {
-    const int column = (j + 1 / kParts) * kParts + part;
-    row[j] = column < P::N ? w.input[i][column] * scale : T(0);
+  // Gives this row's entry of a vector of step h to all rows. Finished rows wrap round to the end
+  // of a sliding window, which they fill with zeros.
+  __device__ void publish(T (&vector)[P::kVectorLength], int h, T entry) const {
+    vector[P::place(i - window(h))] = P::kUnrolled || i >= h ? entry : T(0);
   }
-  publish_column(0, w.input[i][0] * scale);
-  fetch_column(0, std::integral_constant<int, P::kSlots>());
 
-  slide_window<P>(row, 1, n, [&](int h, auto width) {
-    constexpr int kWidth = decltype(width)::value;
-    T* const reflector = w.reflectors[h - 1];
-    const T alpha = kParts == 1 ? v[0] : reflector[P::place(h % kParts)];
+  template <int kEnd>
+  __device__ Pack<T, kEnd> collect(const T (&vector)[P::kVectorLength]) const {
+    Team<P::kRowThreads>::sync();
+    return load_pack<kEnd>(vector + part * P::kPartStride);
+  }
 
-    // The sum starts just above zero, so that its root needs no guard.
-    const R length_squared = lane_sum<kParts>(
-        interleaved_sum<kWidth, R>([&](int j, R sum) { return real_dot_add(v[j], v[j], sum); },
-                                   kNegligibleSquare<R> * Format<R>::kEpsilon / 16));
+  __device__ Reduction(typename P::Workspace& w, R scale) : w(w) {
+#pragma unroll
+    for (int j = 0; j < kSlots; ++j) {
+      const int column = window(1) + j * kParts + part;
+      row[j] = column < P::N ? w.input[i][column] * scale : T(0);
+    }
+    own_x = w.input[i][0] * scale;
+    if (part == 0) publish(w.column, 1, own_x);
+    if (i == 0 && part == 0) w.steps[0].diagonal = real_part(own_x);
+  }
+
+  template <int kFirst, int kEnd>
+  __device__ __forceinline__ void step(int h) {
+    constexpr int kWidth = kEnd - kFirst;
+    const bool holds_head = part == h % kParts;
+    auto v = collect<kEnd>(w.column);
+    const T alpha = kParts == 1 ? v[kFirst] : w.column[P::place(h % kParts)];
+    if constexpr (kParts > 1) own_x = w.column[P::place(i - window(h))];
+
+    const R x_squared = lane_sum<kParts>(interleaved_sum<kWidth, R>(
+        [&](int j, R sum) { return real_dot_add(v[kFirst + j], v[kFirst + j], sum); },
+        kVanishingSquare<R>));
     const T tail = interleaved_sum<kWidth - 1, T>(
-        [&](int j, T sum) { return mul_add(row[j + 1], v[j + 1], sum); });
-    const R inverse_length = reciprocal_root(length_squared);
-    const R signed_square = copysign(length_squared, real_part(alpha));
+        [&](int j, T sum) { return mul_add(row[kFirst + 1 + j], v[kFirst + 1 + j], sum); });
+    const R inverse_length = reciprocal_root(x_squared);
+    const R signed_square = copysign(x_squared, real_part(alpha));
     const T head = alpha + T(signed_square * inverse_length);
-    if (part == h % kParts) v[0] = head;
-    const T own_image = lane_sum<kParts>(mul_add(row[0], v[0], tail));
-    if (part == 0) w.image[own_place(h)] = i >= h ? own_image : T(0);
+    if (holds_head) v[kFirst] = head;
+    const T own_image = lane_sum<kParts>(mul_add(row[kFirst], v[kFirst], tail));
+    if (part == 0) publish(w.image, h, own_image);
 
     // tau comes from v as it was rounded, so an inexact beta leaves H unitary.
-    T tau;
-    const R v_squared = real_dot_add(head - alpha, head + alpha, length_squared);
+    const R v_squared = real_dot_add(head - alpha, head + alpha, x_squared);
+    T tau = 2 * reciprocal(v_squared);
     if constexpr (kIsComplex<T>) {
       const T direction = head * copysign(inverse_length, signed_square);
-      tau = direction * (2 * real_part(direction) * reciprocal(v_squared * abs_squared(direction)));
-    } else {
-      tau = 2 * reciprocal(v_squared);
+      tau = direction * (2 * direction.re * reciprocal(v_squared * abs_squared(direction)));
     }
-    const bool reflects = length_squared > kNegligibleSquare<R>;
+    const bool reflects = x_squared > kNegligibleSquare<R>;
     if (!reflects) tau = 0;
-    const T own_v = i == h ? head : own_x;
+    const T own_v = i > h ? own_x : i == h ? head : T(0);
+    if (part == 0) w.reflectors[h][P::place(i)] = own_v;
 
-    sync();
-    const auto image = load_pack<kWidth>(w.image + part * P::kPartStride);
-    if (i == h && part == 0) {
-      reflector[own_place(h)] = head;
-      w.tau[h] = tau;
-      w.coupling[h] = reflects ? -signed_square * inverse_length : 0;
-    }
+    const auto image = collect<kEnd>(w.image);
     const R curvature = lane_sum<kParts>(interleaved_sum<kWidth, R>(
-        [&](int j, R sum) { return real_dot_add(v[j], image[j], sum); }));
+        [&](int j, R sum) { return real_dot_add(v[kFirst + j], image[kFirst + j], sum); }));
     const T image_weight = -(own_v * conjugate(tau));
     const T v_weight = mul_add(-tau * image_weight, curvature, -tau * own_image);
 #pragma unroll
-    for (int j = 0; j < kWidth; ++j) {
+    for (int j = kFirst; j < kEnd; ++j) {
       row[j] = mul_add(image_weight, conjugate(image[j]), row[j]);
       row[j] = mul_add(v_weight, conjugate(v[j]), row[j]);
-      if (j == 0) publish_column(h, row[0]);
+      if (j == kFirst && holds_head) publish(w.column, h + 1, own_x = row[j]);
     }
-    fetch_column(h, width);
-    handover.offer(h);
-  });
-  if constexpr (!kIsComplex<T>) {
-    if (i == n - 1 && i > 0 && part == i % kParts) w.diagonal[i] = row[0], w.coupling[i] = own_x;
+    const R beta = reflects ? -signed_square * inverse_length : 0;
+    if (i == h && holds_head) w.steps[h] = {tau, beta, real_part(row[kFirst])};
   }
+
+  // Takes the place of a real matrix's last step.
+  template <int kSlot>
+  __device__ __forceinline__ void finish(int h) {
+    if constexpr (!kIsComplex<T>) {
+      Team<P::kRowThreads>::sync();
+      if (i == h && h > 0 && part == h % kParts)
+        w.steps[h] = {0, w.column[P::place(i - window(h))], row[kSlot]};
+    }
+  }
+
+  __device__ void hand_over(int h) const {
+    if constexpr (P::kHasFollowers) {
+      __syncwarp();
+      barrier_arrive(handover_barrier(h), 64);
+    }
+  }
+
+  template <int h = 1>
+  __device__ __forceinline__ void run_unrolled(int order) {
+    const bool last = h == P::N - 1 || (h % 8 == 7 && h == order - 1);
+    if (last && kSkippedSteps<P>) {
+      hand_over(h - 1);
+      return finish<h>(h);
+    }
+    step<h, P::N>(h);
+    if (opens_group(h + 1) || last) hand_over(h);
+    if constexpr (h < P::N - 1)
+      if (!last) run_unrolled<h + 1>(order);
+  }
+
+  // Each loop serves the steps whose unfinished columns need more than a narrower window.
+  template <int kWidth = kSlots>
+  __device__ __forceinline__ void run_sliding(int order, int h = 1) {
+    constexpr int kNarrower = kWidth - P::kStage;
+    const int end = kNarrower ? round_up(order, kParts) - kNarrower * kParts : order - kSkippedSteps<P>;
+#pragma unroll 1
+    for (; h < end; ++h) {
+      step<0, kWidth>(h);
+      if (h % kParts == kParts - 1) {
+#pragma unroll
+        for (int j = 0; j < kWidth; ++j) row[j] = j + 1 < kWidth ? row[(j + 1) % kWidth] : 0;
+      }
+    }
+    if constexpr (kNarrower > 0) run_sliding<kNarrower>(order, h);
+    else finish<0>(order - 1);
+  }
+};
+
+// Reads w.input, times `scale`. Writes w.reflectors and w.steps. The first kRowThreads threads call.
+template <class P>
+__device__ __forceinline__ void reduce_to_tridiagonal(typename P::Workspace& w, int n,
+                                                      typename P::R scale) {
+  Reduction<P> reduction(w, scale);
+  if constexpr (P::kUnrolled) reduction.run_unrolled(reduced_order<P>(n));
+  else reduction.run_sliding(n);
 }
 
 // Multiplies the reflectors into w.basis. kRowThreads threads call, numbered by `rank`. The basis
-// overwrites the input, so followers need n > 2: their first wait is what keeps the two apart.
+// overwrites the input, which the reduction has read before it hands over a first reflector.
 template <class P>
 __device__ __forceinline__ void accumulate_reflectors(typename P::Workspace& w, int n, int rank) {
   using T = typename P::Scalar;
-  constexpr int kParts = P::kParts;
+  constexpr int kParts = P::kParts, kSlots = P::kSlots;
   const int i = rank / kParts, part = rank % kParts;
+  const int steps_end = reduced_order<P>(n) - kSkippedSteps<P>;
 
-  T row[P::kSlots];
+  T row[kSlots];
 #pragma unroll
-  for (int j = 0; j < P::kSlots; ++j) row[j] = (j + 1 / kParts) * kParts + part == i;
-  const Handover<P> handover{last_step<P>(n)};
+  for (int j = 0; j < kSlots; ++j) row[j] = j * kParts + part == i;
 
-  slide_window<P>(row, 1, n, [&](int h, auto width) {
-    constexpr int kWidth = decltype(width)::value;
-    handover.await(h);
-    const auto v = load_pack<kWidth>(w.reflectors[h - 1] + part * P::kPartStride);
-    const T weight = -w.tau[h] * lane_sum<kParts>(interleaved_sum<kWidth, T>(
-                                     [&](int j, T sum) { return mul_add(row[j], v[j], sum); }));
-#pragma unroll
-    for (int j = 0; j < kWidth; ++j) row[j] = mul_add(weight, conjugate(v[j]), row[j]);
-    if (part == h % kParts) w.basis[h][i] = row[0];
-  });
-  if (part == 0) w.basis[0][i] = i == 0;
-  if (!kIsComplex<T> && n > 1 && part == (n - 1) % kParts) w.basis[n - 1][i] = row[0];
+  // Reflector h leaves the columns before h alone, so each stage drops some slots.
+  const auto stage = [&](auto first) {
+    constexpr int kFirst = decltype(first)::value, kWidth = kSlots - kFirst;
 #pragma unroll 1
-  for (int h = n + part; h < round_up(n, P::kDepth); h += kParts) w.basis[h][i] = 0;
+    for (int h = max(kFirst * kParts, 1); h < min((kFirst + P::kStage) * kParts, steps_end); ++h) {
+      if (P::kHasFollowers && opens_group(h)) barrier_sync(handover_barrier(h), 64);
+      const auto v = load_pack<kWidth>(w.reflectors[h] + part * P::kPartStride + kFirst);
+      const T weight = -w.steps[h].tau * lane_sum<kParts>(interleaved_sum<kWidth, T>(
+                           [&](int j, T sum) { return mul_add(row[kFirst + j], v[j], sum); }));
+#pragma unroll
+      for (int j = 0; j < kWidth; ++j)
+        row[kFirst + j] = mul_add(weight, conjugate(v[j]), row[kFirst + j]);
+    }
+#pragma unroll
+    for (int j = kFirst; j < kFirst + P::kStage; ++j) w.basis[j * kParts + part][i] = row[j];
+  };
+  stage(Constant<0>());
+  if constexpr (kSlots > P::kStage) stage(Constant<P::kStage>());
+  if constexpr (kSlots > 2 * P::kStage) stage(Constant<2 * P::kStage>());
+  if constexpr (kSlots > 3 * P::kStage) stage(Constant<3 * P::kStage>());
 }
 
 }  // namespace small_eigh

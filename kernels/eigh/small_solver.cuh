@@ -132,20 +132,13 @@ __device__ __forceinline__ void store_vectors(const typename P::Workspace& w, T*
   }
 }
 
-template <class R>
-struct Outcome {
-  R value;  // Thread j < n has eigenvalue j.
-  int iterations;
-  bool converged;
-};
-
 // Step 3. Fills w.vectors.
 template <class P, class R>
 __device__ __forceinline__ Outcome<R> solve_tridiagonal(typename P::Workspace& w, int n,
                                                         bool diagonal, R tolerance, int limit) {
   using Threads = typename P::Threads;
   const int j = Threads::rank();
-  const R bound = spectral_bound<P>(w, n);
+  const R bound = spectral_bound<P>(w);
   Attempt attempt = solve_isolated<P, R>(w, w.spectrum, n, bound, tolerance, 0, limit, !diagonal);
   Outcome<R> outcome{j < n ? w.spectrum.values[j] : 0, attempt.rounds, attempt.proven};
 
@@ -160,16 +153,9 @@ __device__ __forceinline__ Outcome<R> solve_tridiagonal(typename P::Workspace& w
   }
 
   if (Threads::any_in_step(!outcome.converged)) {
-    const bool works = !outcome.converged && j < P::N;
-    QlResult result{};
-    Threads::sync();
-    if (works) result = implicit_ql<P>(w, n, j, diagonal ? 0 : tolerance * bound / 2, limit);
-    Threads::sync();
-    if (works) {
-#pragma unroll 4
-      for (int k = 0; k < P::N; ++k) w.vectors[k][result.place] = w.rotated[k][j];
-      outcome = {w.spectrum.values[j], result.sweeps, result.converged};
-    }
+    const R negligible = diagonal ? 0 : tolerance * bound / 2;
+    const auto found = solve_by_ql<P>(w, n, negligible, limit, !outcome.converged);
+    if (!outcome.converged) outcome = found;
   }
   Threads::sync();
   return outcome;
@@ -185,7 +171,7 @@ __global__ void __launch_bounds__(P::Threads::kBlockThreads, P::kMinBlocks)
   const bool spare = Threads::in_grid() >= problem.batch;
   const int64_t matrix = spare ? 0 : Threads::in_grid();
 
-  if (rank < P::N) w.coupling[rank] = 0;
+  if (rank < P::N) w.steps[rank] = {0, 0, 0};
   const Survey survey = load_matrix<P>(w, problem.a + matrix * n * n, n, problem.upper);
   // The shuffle tells the compiler that a warp's lanes all have one role.
   const int role = P::kHasFollowers ? __shfl_sync(kFullWarp, rank / P::kRowThreads, 0) : 0;
@@ -224,10 +210,9 @@ int solve(const Problem<T>& problem) {
   const int n = problem.n;
   if (n <= 4) return start<4, 1, 1>(problem);
   if (n <= 8) return start<8, 1, 1>(problem);
-  if (n <= 16) return start<16, kWords == 4 ? 2 : 1, kWords == 4 ? 2 : 1>(problem);
+  if (n <= 16) return start<16, 1, 1>(problem);
   if (n <= 32) {
-    if constexpr (kWords <= 2)
-      if (problem.batch <= 3 * sm_count()) return start<32, 4, 1>(problem);
+    if (problem.batch <= 2 * sm_count()) return start<32, 4, kIsComplex<T> ? 4 : 1>(problem);
     return start<32, kWords == 4 ? 2 : 1, kWords == 4 ? 2 : 1>(problem);
   }
   if (n <= 64) return start<64, kWords == 4 ? 4 : 2, kWords == 4 ? 4 : 2>(problem);

@@ -9,13 +9,13 @@ namespace small_eigh {
 
 // Gershgorin's bound on the eigenvalues' magnitudes. The whole team calls.
 template <class P>
-__device__ __forceinline__ typename P::R spectral_bound(const typename P::Workspace& w, int n) {
+__device__ __forceinline__ typename P::R spectral_bound(const typename P::Workspace& w) {
   constexpr int kLanes = P::N < 32 ? P::N : 32;
   typename P::R bound = 0;
 #pragma unroll
   for (int k = threadIdx.x % kLanes; k < P::N; k += kLanes) {
-    const auto radius = fabs(w.coupling[k]) + fabs(w.coupling[(k + 1) % P::N]);
-    if (k < n) bound = max(bound, fabs(w.diagonal[k]) + radius);
+    const auto radius = fabs(w.steps[k].coupling) + fabs(w.steps[(k + 1) % P::N].coupling);
+    bound = max(bound, fabs(w.steps[k].diagonal) + radius);
   }
   // The leading word, rounded up, is all that a bound needs.
   const unsigned key = magnitude_key(bound) + 8;
@@ -198,8 +198,8 @@ __device__ __forceinline__ Attempt solve_isolated(typename P::Workspace& w, Spec
   if (j < P::N) {
     // Rows from n on lie above the whole spectrum. No coupling is left at zero, which would let a
     // minor of zero wipe out all those after it.
-    s.diagonal[j] = j < n ? mul_add(W(j), ramp, W(w.diagonal[j])) : 2 * bound;
-    const W least = j ? bound * (Format<W>::kEpsilon / 16) : 0, coupling = w.coupling[j];
+    s.diagonal[j] = j < n ? mul_add(W(j), ramp, W(w.steps[j].diagonal)) : 2 * bound;
+    const W least = j ? bound * (Format<W>::kEpsilon / 16) : 0, coupling = w.steps[j].coupling;
     s.coupling[j] = copysign(max(fabs(coupling), least), coupling);
     s.coupling_squared[j] = abs_squared(s.coupling[j]);
   }

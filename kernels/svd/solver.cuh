@@ -172,11 +172,14 @@ __global__ void __launch_bounds__(P::Threads::kBlockThreads, 1)
   }
 }
 
-// A thread holds about kSlots rows of X and V together, as far as the order allows.
+// Few slices spend least on inner products and angles, which every slice computes; more slices
+// shorten the chain, and are needed where two columns would not fit a thread's registers.
 template <int M, int N, class T>
 int start(const Problem<T>& problem) {
-  constexpr int kSlots = M <= 8 ? 8 : M <= 16 || sizeof(T) == 16 ? 16 : 32;
-  constexpr int kSlices = 2 * M / kSlots;
+  constexpr int kSlices = M == 4    ? 1
+                          : M == 8  ? 2
+                          : M <= 32 ? (kIsComplex<T> ? 4 : 2)
+                                    : (sizeof(T) == 16 ? 8 : 4);
   using P = Plan<T, M, N, kSlices>;
   return P::Threads::template start<typename P::Workspace>(
       problem.long_factor.data ? jacobi_svd_kernel<P, true> : jacobi_svd_kernel<P, false>, problem);
