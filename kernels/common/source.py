@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MAX_UNIT_CHARACTERS = 64_000_000
+_QUOTED_LIBRARIES = ("cutlass/", "cute/")  # their own examples include them in quotes
 
 # Comments and literals are matched too, so that a directive inside one is passed over.
 _TOKEN = re.compile(
@@ -97,10 +98,12 @@ class CudaReader:
             elif token["once"]:
                 pending += text[done : token.start()]
                 done, once = token.end(), True
-            elif token["include"] is not None:
+            elif (name := token["include"]) is not None:
+                if name.startswith(_QUOTED_LIBRARIES) and not (path.parent / name).exists():
+                    continue
                 line = text.count("\n", 0, token.start()) + 1
                 parts.append(pending + text[done : token.start()])
-                parts.append(self.read(path.parent / token["include"], f"{label}:{line}"))
+                parts.append(self.read(path.parent / name, f"{label}:{line}"))
                 pending, done, marked_depth = f'#line {line} "{quoted}"\n', token.end(), depth
             elif token["branch"]:
                 # The compiler counts the lines of a skipped include but ignores its marks.

@@ -54,6 +54,11 @@ def test_bad_includes_are_refused_with_file_and_line(header, message, write):
         cuda_source(str(root / "x.py"), "k.cu")
 
 
+def test_cutlass_in_quotes_is_left_to_the_compiler(write):
+    text = '#include "cutlass/gemm/gemm.h"\n#include <cstdio>\n'
+    assert cuda_source(str(write({"k.cu": text}) / "x.py"), "k.cu").endswith(text)
+
+
 def test_includes_that_multiply_without_bound_are_refused(write):
     root = write({f"{i}.cuh": f'#include "{i + 1}.cuh"\n' * 2 for i in range(40)} | {"40.cuh": ""})
     with pytest.raises(SourceError, match="expand past"):

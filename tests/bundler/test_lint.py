@@ -74,7 +74,7 @@ def test_each_refusal_is_named_with_its_line(content, rule, line, lint):
     assert [f for f in lint(content) if f[0] == "error"] == [("error", rule, line)]
 
 
-@pytest.mark.parametrize("name", ["fat_binary.py", "dummy.py", "submission_455.py", "entry.txt"])
+@pytest.mark.parametrize("name", ["fat_binary.py", "dummy.py", "submission_455.py", "a.PY", "a.cu"])
 def test_refused_names(name, lint):
     assert lint(GOOD, name=name) == [("error", "file-name", 0)]
 

@@ -40,6 +40,13 @@ def test_a_project_for_a_problem_folder_finds_it_again(write, popkit, monkeypatc
     assert (board.gpu, board.evaluator.folder) == ("L4", root / "problems/sort_py")
 
 
+def test_a_problem_with_entry_points_of_its_own_starts_from_its_starter(write, popkit):
+    starter = "cross_entropy_forward = cross_entropy_backward = print\n"
+    root = write({"loss/task.yml": "files: []\nconfig: {}\n", "loss/submission.py": starter})
+    assert popkit("new", "loss", "mine", "--problem", "loss").exit_code == 0
+    assert (root / "mine/submissions/loss.py").read_text().endswith(starter)
+
+
 @pytest.mark.parametrize("mine", ["submissions/eigh.py", "kernels/multiply.cu", "kernels"])
 def test_nothing_is_written_if_one_file_is_in_the_way(mine, write, popkit):
     root = write({mine: "mine"})

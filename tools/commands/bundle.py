@@ -13,6 +13,7 @@ from popkit.tools.findings import print_findings
 from popkit.tools.options import complete_board, json_option
 from popkit.tools.output import console, progress, safe, table, write_json
 
+_EXAMPLE = "boards:\n  eigh: {entry: main.py, bundle: submissions/eigh.py}"
 _STATUS = {
     "written": "written",
     "fresh": "up to date",
@@ -26,8 +27,13 @@ _STATUS = {
 def _select(names: tuple[str, ...]) -> list[Target]:
     project = find_project()
     if project is None:
-        raise InputError(f"no {PROJECT_FILE} here or above; `popkit new BOARD` starts a project")
+        raise InputError(
+            f"no {PROJECT_FILE} here or above. `popkit new BOARD` starts a project; for sources "
+            f"that you have, write one like this:\n{_EXAMPLE}"
+        )
     for name in names:
+        if name.endswith(".py"):
+            raise InputError(f"give a board, not a file: its 'entry' in {project.file} is bundled")
         if name not in project.boards:
             raise InputError(
                 f"no board '{name}' in {project.file}; {suggest(name, project.boards)}"

@@ -16,6 +16,7 @@ from popkit.tools.options import FILE, board_options, gpu_option, json_option
 from popkit.tools.output import console, progress, safe, table, write_json
 
 _NAME_WIDTH = 70
+_CANNOT_RUN = ("size", "syntax", "import")
 _COMPILE_SECONDS = 5 * WARM_UP_SECONDS
 
 
@@ -45,7 +46,7 @@ def command(
     """
     upload = read_upload(file, leaderboard, gpu, problem)
     findings, build, out = lint_upload(upload), None, console(json_path)
-    if build_too and accepted(findings):
+    if build_too and not any(f.severity == "error" and f.rule in _CANNOT_RUN for f in findings):
         with progress() as say:
             say(f"building {file}")
             build = compile_upload(upload, _COMPILE_SECONDS)

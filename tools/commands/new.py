@@ -45,6 +45,8 @@ def _project_files(board: Board, template: str, folder: Path, bundle: str) -> di
         "entry.py": entries.get(f"{board.name}.py", entries["any.py"]),
         **{file.name: file for file in (templates / template).iterdir() if file.is_file()},
     }
+    if board.evaluator and board.evaluator.starter and "task.py" not in board.evaluator.files:
+        sources["entry.py"] = board.evaluator.starter  # the problem has entry points of its own
     return {
         PROJECT_FILE: yaml.safe_dump(project, sort_keys=False, allow_unicode=True),
         **{f"kernels/{name}": sources[name].read_text("utf-8") for name in sorted(sources)},

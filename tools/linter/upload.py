@@ -24,8 +24,8 @@ def _check_name(path: Path) -> Iterator[Finding]:
         message = f"the name ends in none of {', '.join(UPLOAD_SUFFIXES)}"
         yield Finding("error", "file-name", 0, message, "rename it to end in .py")
     elif path.suffix != ".py":
-        message = "the boards run every upload as submission.py"
-        yield Finding("warning", "file-name", 0, message, "call the CUDA code from a Python file")
+        message = "this would upload, but every board runs its upload as submission.py"
+        yield Finding("error", "file-name", 0, message, "call the CUDA code from a Python file")
     if profanity.contains_profanity(path.name):
         message = f"the platform's profanity filter flags the name {path.name!r}"
         yield Finding("error", "file-name", 0, message, "rename it, to submission.py for example")
