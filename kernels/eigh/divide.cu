@@ -1,15 +1,12 @@
-// Batched symmetric tridiagonal eigensolver by divide and conquer: the leaves, then two launches
-// for each level of the tree, one for the spectra and one for the vectors.
+// Batched symmetric tridiagonal eigensolver by divide and conquer: one launch for the bottom of the
+// tree, then two for each level above it, one for the spectra and one for the vectors.
 #include <algorithm>
 
 #include "divide_product.cuh"
 #include "divide_spectra.cuh"
+#include "divide_subtree.cuh"
 
 namespace {
-
-// fp16 vectors round by 2^-11 at each level; split ones are meant to be good to 1e-5.
-constexpr Tolerances kHalfTolerances{0x1p-14f * 0x1p24f, 0x1p-10f};
-constexpr Tolerances kSplitTolerances{0x1p-18f * 0x1p24f, 0x1p-14f};
 
 // Levels alternate between the result's memory and `spare`, which holds the root's children.
 struct Workspace {
@@ -32,32 +29,33 @@ struct Workspace {
   }
 };
 
-int launch_spectra(const TridiagonalBatch& t, TreeLevel level, const Workspace& w, float* values,
-                   Tolerances tolerances) {
-  // A node is shared among more blocks while the card would otherwise have too few to balance.
+template <bool kSplit>
+int launch_spectra(const TridiagonalBatch& t, TreeLevel level, const Eigenpair* halves,
+                   Eigenpair* merged, MergePlan plan) {
+  // A node is shared among more blocks while that still finds idle SMs.
   const int nodes = t.batch << level.depth, rows = level.widest();
   int blocks = 1;
-  while (blocks < 8 && rows > 128 * blocks && nodes * blocks < 2 * sm_count()) blocks *= 2;
-  const int threads = std::min(round_up(ceil_div(rows, blocks), 32), 256);
-  return launch(merge_spectra,
-                {unsigned(nodes * blocks), unsigned(threads), size_t(MergeScratch::bytes(rows)),
+  while (blocks < 16 && rows > 128 * blocks && 2 * nodes * blocks <= sm_count()) blocks *= 2;
+  const int most_threads = nodes > 2 * sm_count() ? kSpectraThreads / 2 : kSpectraThreads;
+  const int threads = std::min(rows, most_threads);
+  return launch(merge_spectra<kSplit>,
+                {unsigned(nodes * blocks), unsigned(threads), size_t(spectra_smem_bytes(rows)),
                  unsigned(blocks)},
-                t, level, w.pairs[~level.depth & 1], w.pairs[level.depth & 1], values, w.plan,
-                tolerances, blocks);
+                t, level, halves, merged, plan, blocks);
 }
 
-template <int kColumns, bool kSplit>
-int launch_product(int batch, TreeLevel level, MergePlan plan, VectorBlocks in, VectorBlocks out,
-                   float* full) {
-  using Tile = ProductTile<kColumns, kSplit>;
-  if constexpr (kColumns > 32)
-    if (in.stride <= kColumns / 2)
-      return launch_product<kColumns / 2, kSplit>(batch, level, plan, in, out, full);
-  const int bands = ceil_div(in.stride, kColumns), slices = ceil_div(out.stride, Tile::kThreads);
-  return launch(merge_vectors<kColumns, kSplit>,
-                {unsigned((batch << level.depth) * 2 * bands * slices), Tile::kThreads,
-                 size_t(Tile::smem_bytes(in.stride))},
-                level, plan, in, out, full, bands, slices);
+template <bool kSplit>
+int launch_product(int batch, TreeLevel level, MergePlan plan, VectorRows<kSplit> in,
+                   VectorRows<kSplit> out) {
+  // A block takes whole rows, unless the card needs narrower bands to be filled evenly.
+  const int slices = ceil_div(out.stride, kProductThreads) + 1, nodes = batch << level.depth;
+  const int most_bands = ceil_div(8 * sm_count(), nodes * slices);
+  const int band_columns = round_up(ceil_div(in.stride, most_bands), ProductStage<kSplit>::kColumns);
+  const int bands = ceil_div(in.stride, band_columns);
+  return launch(merge_vectors<kSplit>,
+                {unsigned(nodes * slices * bands), kProductThreads,
+                 product_smem_bytes<kSplit>(out.stride)},
+                level, plan, in, out, slices, bands, band_columns);
 }
 
 template <bool kSplit>
@@ -65,28 +63,27 @@ int solve(const float* d, const float* e, float* values, void* vectors, void* me
           int n) {
   const int rows = round_up(n, kLeafRows);
   const Workspace w(memory, batch, rows, kSplit);
-  const TridiagonalBatch t{d, e, w.scales, batch, n, rows};
-  const Tolerances tolerances = kSplit ? kSplitTolerances : kHalfTolerances;
-  const auto blocks_at = [&](int depth) {
+  const TridiagonalBatch t{d, e, values, w.scales, batch, n, rows};
+  const auto pairs_at = [&](int depth) { return depth ? w.pairs[depth & 1] : nullptr; };
+  const auto vectors_at = [&](int depth) {
     __half* high = depth & 1 ? w.spare : static_cast<__half*>(vectors);
-    const int stride = TreeLevel{rows, depth}.widest();
-    return VectorBlocks{high, kSplit ? high + int64_t(batch) * rows * stride : nullptr, stride};
+    VectorRows<kSplit> at{{high}, nullptr, TreeLevel{rows, depth}.widest()};
+    if constexpr (kSplit) at.planes[1] = high + int64_t(batch) * rows * at.stride;
+    if (kSplit && depth == 0) at.full = static_cast<float*>(vectors);
+    return at;
   };
 
-  int depth = 1;
-  while (TreeLevel{rows, depth}.widest() > kLeafRows) ++depth;
-  // Deflation saves a leaf no time, so leaves always take the tighter limit on it.
-  int status = launch(solve_leaves<kSplit>,
-                      {unsigned(ceil_div(batch * (rows / kLeafRows), kLeafWarps)), 32 * kLeafWarps},
-                      t, w.pairs[depth & 1], blocks_at(depth), bool(depth & 1),
-                      Tolerances{kSplitTolerances.deflation, tolerances.root});
-  while (!status && depth-- > 0) {
-    const TreeLevel level{rows, depth};
-    status = launch_spectra(t, level, w, values, tolerances);
+  TreeLevel level{rows, 0};
+  while (level.widest() > kSubtreeRows) ++level.depth;
+  int status = launch(solve_subtrees<kSplit>,
+                      {unsigned(batch << level.depth), unsigned(level.widest()),
+                       SubtreeLayout<kSplit>(level).bytes()},
+                      t, level, pairs_at(level.depth), vectors_at(level.depth));
+  while (!status && level.depth > 0) {
+    const int below = level.depth--;
+    status = launch_spectra<kSplit>(t, level, pairs_at(below), pairs_at(level.depth), w.plan);
     if (status) break;
-    float* full = kSplit && depth == 0 ? static_cast<float*>(vectors) : nullptr;
-    status = launch_product<kSplit ? 64 : 128, kSplit>(batch, level, w.plan, blocks_at(depth + 1),
-                                                       blocks_at(depth), full);
+    status = launch_product(batch, level, w.plan, vectors_at(below), vectors_at(level.depth));
   }
   return status;
 }

@@ -1,5 +1,5 @@
 // Deflation: splits the eigenpairs of a node's two children into those that the rank-one term
-// couples and those that stay as they are, and sorts each kind. One block works in shared memory.
+// couples and those that stay as they are, and sorts each kind. All is in shared memory.
 //
 // Both children are ascending, so a pair's place among its kind is its count of such pairs in its
 // own child plus the count below it in the other: one prefix sum and one binary search. No step is
@@ -8,9 +8,6 @@
 #include <climits>
 
 #include "divide_secular.cuh"
-
-// Lane 0's value. Loops bounded by it are known not to diverge, which makes their votes cheaper.
-__device__ __forceinline__ int warp_uniform(int value) { return __shfl_sync(kFullWarp, value, 0); }
 
 // The first index in [begin, end) at which `is_below` fails.
 template <class Predicate>
@@ -23,27 +20,41 @@ __device__ __forceinline__ int partition_point(int begin, int end, Predicate is_
   return begin;
 }
 
+// Two children side by side, `split` of the `size` rows being the first's, torn at `tear`.
+struct Children {
+  const Eigenpair* pairs;
+  int split, size;
+  float tear;
+
+  __device__ __forceinline__ float z(int row) const {
+    return row < split ? pairs[row].last : tear < 0.0f ? -pairs[row].first : pairs[row].first;
+  }
+
+  // The end of a row that is also an end of the merged node.
+  __device__ __forceinline__ float outer_end(int row) const {
+    return row < split ? pairs[row].first : pairs[row].last;
+  }
+};
+
 // The shared memory of a merge. Rows are counted from the start of the node.
 struct MergeScratch {
   SecularEquation eq;
-  float2* terms;       // By slot: a coupled row's place among those of its child, from that child's
-  float* ends;         // first row. `ends` has the component at the child's outer end.
-  float* values;       // By row.
-  float* kept_values;  // The deflated pairs, ascending.
-  int* keys;           // By pole: its rounded value less its index.
-  short *slots, *kept_rows;
-  int2* tallies;       // By 32 rows: the mask of the coupled ones, and the count before.
+  float2* terms;  // (pole, weight) and the outer end of each row that the new ones are made from.
+  float* ends;
+  int* order;     // The coupled rows in ascending order, then the deflated ones likewise.
+  int2* tallies;  // For every 32 rows: the mask of the coupled ones, and the count before.
 
-  __host__ __device__ static constexpr int bytes(int rows) { return 44 * rows + rows / 4 + 8; }
+  __host__ __device__ static constexpr int bytes(int rows) { return 32 * rows + rows / 2; }
 
-  __device__ MergeScratch(float* memory, int rows) {
-    const auto take = [&](int words) { return (memory += words) - words; };
-    eq.poles = take(rows), eq.weights = take(rows), eq.origins = take(rows), eq.offsets = take(rows);
-    terms = reinterpret_cast<float2*>(take(2 * rows));
-    ends = take(rows), values = take(rows), kept_values = take(rows);
-    keys = reinterpret_cast<int*>(take(rows));
-    slots = reinterpret_cast<short*>(take(rows)), kept_rows = slots + rows;
-    tallies = reinterpret_cast<int2*>(memory);
+  // The part that starts at row `begin` of memory for `rows` rows.
+  __device__ MergeScratch(void* memory, int rows, int begin) {
+    float* next = static_cast<float*>(memory);
+    const auto take = [&](int words) { return (next += words * rows) - words * (rows - begin); };
+    eq.poles = take(1), eq.weights = take(1), eq.origins = take(1), eq.offsets = take(1);
+    terms = reinterpret_cast<float2*>(take(2));
+    ends = take(1);
+    order = reinterpret_cast<int*>(take(1));
+    tallies = reinterpret_cast<int2*>(next) + begin / 16;
   }
 
   __device__ __forceinline__ int coupled_before(int row) const {
@@ -52,81 +63,100 @@ struct MergeScratch {
   }
 };
 
-// Makes the sorted poles strictly ascending, each moving up as little as it can.
-__device__ __forceinline__ void separate_poles(const MergeScratch& s) {
+// Turns `keys`, the sorted values less their indices, into strictly ascending poles. Each moves up
+// as little as it can.
+template <class Crew>
+__device__ __forceinline__ void separate_poles(Crew crew, const SecularEquation& eq,
+                                               const float* keys) {
   const int lane = threadIdx.x % 32;
   int earlier = INT_MIN, seen = 0;
-#pragma unroll 1
-  for (int first = warp_uniform(threadIdx.x); first < s.eq.padded; first += blockDim.x) {
-    const int i = first + lane;
+  crew.for_each(eq.padded, [&](int i) {
 #pragma unroll 2
-    for (; seen < first; seen += 32) earlier = max(earlier, s.keys[seen + lane]);
-    int key = max(i < s.eq.count ? s.keys[i] : INT_MIN, __reduce_max_sync(kFullWarp, earlier));
+    for (; seen < i - lane; seen += 32) earlier = max(earlier, __float_as_int(keys[seen + lane]));
+    int key = __reduce_max_sync(kFullWarp, earlier);
+    if (i < eq.count) key = max(key, __float_as_int(keys[i]));
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2)
       key = max(key, __shfl_up_sync(kFullWarp, key, distance));
-    if (i < s.eq.count) s.eq.poles[i] = float(key + i);
-    else if (i < s.eq.padded) s.eq.pad(i);
-  }
+    if (i < eq.count) eq.poles[i] = float(key + i);
+    else if (i < eq.padded) eq.pad(i);
+  });
 }
 
-// Fills all of `s` but the roots, and returns each child's number of coupled rows. A term's weight
-// is z so far. `pairs` has `size` rows, `split` of them the first child's; `sources` may be null.
-__device__ __forceinline__ int2 deflate(MergeScratch& s, const Eigenpair* pairs, int split, int size,
-                                        float tear, Tolerances tolerances, int* sources) {
-  const float rho = fabsf(tear);
-  const auto z_of = [&](int row, const Eigenpair& pair) {
-    return row < split ? pair.last : tear < 0.0f ? -pair.first : pair.first;
-  };
+// Sets up the secular equation, the order and the tallies; a barrier must follow. A crew has
+// `sync()`, and `for_each(count, body)`, which covers the indices below count with whole warps.
+template <class Crew>
+__device__ __forceinline__ void deflate(Crew crew, MergeScratch& s, const Children& children,
+                                        float limit) {
+  const int split = children.split, size = children.size;
+  const float rho = fabsf(children.tear);
+  float* keys = s.ends;
 
-#pragma unroll 1
-  for (int first = warp_uniform(threadIdx.x); first < size; first += blockDim.x) {
-    const int row = first + threadIdx.x % 32;
-    const Eigenpair pair = pairs[row];
-    s.values[row] = pair.value;
-    s.terms[row] = {kFarPole, 0.0f};
-    s.ends[row] = 0.0f;
-    const unsigned mask = __ballot_sync(kFullWarp, is_coupled(rho, z_of(row, pair), tolerances));
+  crew.for_each(size, [&](int row) {
+    const unsigned mask = __ballot_sync(kFullWarp, is_coupled(rho, children.z(row), limit));
     if (row % 32 == 0) s.tallies[row / 32].x = mask;
-  }
-  __syncthreads();
-#pragma unroll 1
-  for (int chunk = threadIdx.x; chunk <= size / 32; chunk += blockDim.x) {
+  });
+  crew.sync();
+  crew.for_each(size, [&](int row) {
     int count = 0;
-#pragma unroll 4
-    for (int i = 0; i < chunk; ++i) count += __popc(s.tallies[i].x);
-    s.tallies[chunk].y = count;
-  }
-  __syncthreads();
-
-  const int in_first = warp_uniform(s.tallies[split / 32].y);
-  const int count = warp_uniform(s.tallies[size / 32].y);
-  s.eq.count = count, s.eq.padded = (count + 3) & -4, s.eq.rho = rho;
 #pragma unroll 1
-  for (int row = threadIdx.x; row < size; row += blockDim.x) {
-    const Eigenpair pair = pairs[row];
+    for (int i = row % 32; i <= row / 32; i += 32) count += __popc(s.tallies[i].x);
+    count = __reduce_add_sync(kFullWarp, count);
+    if (row % 32 == 0) s.tallies[row / 32 + 1].y = count;
+    if (row == 0) s.tallies[0].y = 0;
+  });
+  crew.sync();
+
+  const int in_first = s.tallies[split / 32].y, count = warp_uniform(s.tallies[size / 32].y);
+  s.eq.count = count, s.eq.padded = max((count + 7) & -8, kWindowPoles), s.eq.rho = rho;
+  crew.for_each(size, [&](int row) {
+    const float value = children.pairs[row].value, z = children.z(row);
     const bool second = row >= split;
     const int across = partition_point(second ? 0 : split, second ? split : size, [&](int i) {
-      return second ? s.values[i] <= pair.value : s.values[i] < pair.value;
+      const float other = children.pairs[i].value;
+      return other < value || (second && other == value);
     });
-    const int before = s.coupled_before(row);
-    const int index = before + s.coupled_before(across) - in_first;
-    const float z = z_of(row, pair);
-    if (is_coupled(rho, z, tolerances)) {
-      const int slot = second ? split + before - in_first : before;
-      s.keys[index] = __float2int_rn(pair.value) - index;
+    const int index = s.coupled_before(row) + s.coupled_before(across) - in_first;
+    if (is_coupled(rho, z, limit)) {
+      keys[index] = __int_as_float(__float2int_rn(value) - index);
       s.eq.weights[index] = rho * z * z;
-      s.slots[index] = slot;
-      s.terms[slot].y = z;
-      s.ends[slot] = second ? pair.last : pair.first;
-      if (sources) sources[slot] = row;
+      s.order[index] = row;
     } else {
-      const int place = row + across - split - index;
-      s.kept_values[place] = pair.value;
-      s.kept_rows[place] = row;
+      s.order[count + row + across - split - index] = row;
     }
-  }
-  __syncthreads();
-  separate_poles(s);
-  return {in_first, count - in_first};
+  });
+  crew.sync();
+  separate_poles(crew, s.eq, keys);
+}
+
+// Replaces the weights by those for which the roots are exact, between two barriers of the crew.
+template <class Crew>
+__device__ __forceinline__ void match_weights(Crew crew, const SecularEquation& eq) {
+  crew.for_each(eq.count, [&](int i) {
+    if (i < eq.count) crew.publish(eq.weights + i, matching_weight(eq, eq.poles[i]));
+  });
+  crew.sync();
+}
+
+// The term of the coupled row at position i of the order: its pole, and z sqrt(rho).
+__device__ __forceinline__ float2 coupled_term(const MergeScratch& s, const Children& children,
+                                               int i) {
+  return {s.eq.poles[i], copysignf(fast_sqrt(s.eq.weights[i]), children.z(s.order[i]))};
+}
+
+// The eigenvalue at position i of the order, once the roots are known.
+__device__ __forceinline__ float merged_value(const MergeScratch& s, const Children& children,
+                                              int i) {
+  return i < s.eq.count ? s.eq.origins[i] + s.eq.offsets[i] : children.pairs[s.order[i]].value;
+}
+
+// Its place among all. Roots and deflated values are each ascending, so it searches the others.
+__device__ __forceinline__ int merged_place(const MergeScratch& s, const Children& children, int i,
+                                            float value) {
+  const int count = s.eq.count;
+  const bool kept = i >= count;
+  return i - count + partition_point(kept ? 0 : count, kept ? count : children.size, [&](int k) {
+    const float other = merged_value(s, children, k);
+    return other < value || (kept && other == value);
+  });
 }

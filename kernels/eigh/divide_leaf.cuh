@@ -5,8 +5,7 @@
 // just above its own pole and a deflated lane stays as it is, so nothing moves until the end.
 #pragma once
 #include "divide_secular.cuh"
-
-constexpr int kLeafWarps = 4;
+#include "divide_vectors.cuh"
 
 struct __align__(16) LeafScratch {
   float vectors[kLeafRows][kLeafRows + 4];
@@ -32,12 +31,12 @@ __device__ __forceinline__ int count_below(const int* keys, int key) {
 template <int kSize>
 __device__ __forceinline__ void merge_lanes(LeafScratch& scratch, float& value,
                                             float (&vector)[kLeafRows], float joint,
-                                            Tolerances tolerances) {
+                                            float tolerance) {
   constexpr int kHalf = kSize / 2;
   const int lane = threadIdx.x % 32, begin = lane & -kSize;
   const float tear = __shfl_sync(kFullWarp, joint, begin + kHalf - 1), rho = fabsf(tear);
   const float z = lane & kHalf ? (tear < 0.0f ? -vector[0] : vector[0]) : vector[kHalf - 1];
-  const bool coupled = is_coupled(rho, z, tolerances);
+  const bool coupled = is_coupled(rho, z, kDeflationLimit<true>);
   const unsigned group = kFullWarp >> (32 - kSize) << begin;
   const int count = __popc(__ballot_sync(kFullWarp, coupled) & group);
   const SecularEquation eq{scratch.poles + begin, scratch.weights + begin, scratch.origins + begin,
@@ -56,11 +55,11 @@ __device__ __forceinline__ void merge_lanes(LeafScratch& scratch, float& value,
   eq.weights[rank] = coupled ? rho * z * z : 0.0f;
   __syncwarp();
 
-  const SecularRoot root = find_root<false>(eq, rank, tolerances.root);
+  const SecularRoot root = find_root<kSize, false>(eq, rank, tolerance);
   eq.origins[rank] = coupled ? root.origin : kFarPole;
   eq.offsets[rank] = coupled ? root.offset : 0.0f;
   __syncwarp();
-  const float weight = copysignf(matching_weight(eq, pole), z);
+  const float weight = copysignf(fast_sqrt(matching_weight(eq, pole)), z);
   scratch.terms[lane] = {pole, coupled ? weight : 0.0f};
   __syncwarp();
 
@@ -87,7 +86,7 @@ __device__ __forceinline__ void merge_lanes(LeafScratch& scratch, float& value,
           float x[4];
           load_four(x, source + c);
 #pragma unroll
-          for (int k = 0; k < 4; ++k) vector[half + c + k] = fmaf(share, x[k], vector[half + c + k]);
+          for (int k = 0; k < 4; ++k) vector[half + c + k] += share * x[k];
         }
       }
     }
@@ -100,14 +99,16 @@ __device__ __forceinline__ void merge_lanes(LeafScratch& scratch, float& value,
 }
 
 // Solves every pair of lanes by one Jacobi rotation. `value` comes in as the diagonal entry.
-__device__ __forceinline__ void rotate_pairs(float& value, float (&vector)[kLeafRows], float joint) {
+__device__ __forceinline__ void rotate_pairs(float& value, float (&vector)[kLeafRows],
+                                             float joint) {
   const int lane = threadIdx.x % 32;
   const bool second = lane & 1;
   const float coupling = __shfl_sync(kFullWarp, joint, lane & ~1);
   const float other = __shfl_xor_sync(kFullWarp, value, 1);
   const float gap = 0.5f * (second ? value - other : other - value);
   const float radius = fast_sqrt(fmaf(gap, gap, coupling * coupling));
-  const float tangent = radius > 0x1p-10f ? coupling * fast_rcp(gap + copysignf(radius, gap)) : 0.0f;
+  const float tangent =
+      radius > 0x1p-10f ? coupling * fast_rcp(gap + copysignf(radius, gap)) : 0.0f;
   const float cosine = fast_rsqrt(fmaf(tangent, tangent, 1.0f)), sine = tangent * cosine;
   value += second ? tangent * coupling : -tangent * coupling;
   vector[0] = second ? sine : cosine;
@@ -115,10 +116,10 @@ __device__ __forceinline__ void rotate_pairs(float& value, float (&vector)[kLeaf
 }
 
 // The largest absolute row sum of T, which bounds the eigenvalues of every torn part too.
-__device__ __forceinline__ float gershgorin_bound(const float* d, const float* e, int rows) {
+__device__ __forceinline__ float gershgorin_bound(const float* d, const float* e, int n) {
   float bound = 0.0f;
 #pragma unroll 4
-  for (int i = threadIdx.x % 32 * 4; i < rows; i += 128) {
+  for (int i = threadIdx.x % 32 * 4; i < n; i += 128) {
     float diagonal[4], joints[4], before = i ? e[i - 1] : 0.0f;
     load_four(diagonal, d + i);
     load_four(joints, e + i);
@@ -129,42 +130,33 @@ __device__ __forceinline__ float gershgorin_bound(const float* d, const float* e
   return warp_max_abs(bound);
 }
 
-struct TridiagonalBatch {
-  const float *d, *e;  // `rows` entries a matrix, zero past the first n.
-  float* scales;       // The factor from each matrix to the scaled units; the leaves set it.
-  int batch, n, rows;
-};
-
+// Solves the leaf in which the lane has `row` of one matrix's d and e, and returns that matrix's
+// scale. The results start at `pairs` and `out`; the vectors may overlap the scratch memory.
 template <bool kSplit>
-__global__ void __launch_bounds__(32 * kLeafWarps)
-    solve_leaves(TridiagonalBatch t, Eigenpair* pairs, VectorBlocks out, bool transpose_pairs,
-                 Tolerances tolerances) {
-  __shared__ LeafScratch all_scratch[kLeafWarps];
-  LeafScratch& scratch = all_scratch[threadIdx.x / 32];
-  const int lane = threadIdx.x % 32, leaves = t.rows / kLeafRows;
-  const int leaf = blockIdx.x * kLeafWarps + threadIdx.x / 32, matrix = leaf / leaves;
-  if (matrix >= t.batch) return;
-  const int row = leaf % leaves * kLeafRows + lane;
-  const float *d = t.d + int64_t(matrix) * t.rows, *e = t.e + int64_t(matrix) * t.rows;
-
+__device__ __forceinline__ float solve_leaf(const float* d, const float* e, int n, int row,
+                                            LeafScratch& scratch, Eigenpair* pairs,
+                                            VectorRows<kSplit> out, bool transpose_pairs) {
+  const int lane = threadIdx.x % 32;
   const float diagonal = d[row], after = e[row], before = row ? e[row - 1] : 0.0f;
-  const float scale = kScaledBound / fmaxf(gershgorin_bound(d, e, t.rows), 0x1p-100f);
-  if (row == 0) t.scales[matrix] = scale;
+  const float scale = kScaledBound / fmaxf(gershgorin_bound(d, e, n), 0x1p-100f);
   const float joint = after * scale;
-  float value = row < t.n ? (diagonal - fabsf(lane & 1 ? after : before)) * scale : kPaddingValue;
+  float value = row < n ? (diagonal - fabsf(lane & 1 ? after : before)) * scale : kPaddingValue;
 
+  // The weights are always recomputed here, so a root's error only adds to the residual.
+  constexpr float kTolerance = kSplit ? kRootTolerance<true> : 4 * kRootTolerance<false>;
   float vector[kLeafRows];
   rotate_pairs(value, vector, joint);
-  if (row >= t.n) vector[0] = vector[1] = 0.0f;
-  merge_lanes<4>(scratch, value, vector, joint, tolerances);
-  merge_lanes<8>(scratch, value, vector, joint, tolerances);
-  merge_lanes<16>(scratch, value, vector, joint, tolerances);
-  merge_lanes<32>(scratch, value, vector, joint, tolerances);
+  if (row >= n) vector[0] = vector[1] = 0.0f;
+  merge_lanes<4>(scratch, value, vector, joint, kTolerance);
+  merge_lanes<8>(scratch, value, vector, joint, kTolerance);
+  merge_lanes<16>(scratch, value, vector, joint, kTolerance);
+  merge_lanes<32>(scratch, value, vector, joint, kTolerance);
 
   const int rounded = __float2int_rn(value), key = rounded * 32 + lane;
   scratch.keys[lane] = key;
   __syncwarp();
-  const int64_t target = int64_t(leaf) * kLeafRows + count_below<kLeafRows>(scratch.keys, key);
+  const int target = count_below<kLeafRows>(scratch.keys, key);
+  __syncwarp();
   pairs[target] = {float(rounded), vector[0], vector[kLeafRows - 1]};
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
@@ -172,6 +164,7 @@ __global__ void __launch_bounds__(32 * kLeafWarps)
 #pragma unroll
     for (int c = 0; c < 8; ++c)
       x[c] = transpose_pairs ? vector[c / 2 * 8 + 2 * i + c % 2] : vector[8 * i + c];
-    out.store<kSplit>(target, 8 * i, x);
+    out.store(target * out.stride + 8 * i, x);
   }
+  return scale;
 }

@@ -1,176 +1,204 @@
-// The eigenvectors of a merged node: U diag(Q1, Q2) on tensor cores, where U_ji is proportional to
-// z_i / (p_i - root_j). U is never stored: each lane computes its own fragments from the plan.
+// The eigenvectors of a large merged node, from its plan.
 //
-// A block makes up to 128 rows in a band of one child's columns, so it needs only that child's
-// coupled rows, which cp.async gathers 32 at a time. A warp owns 32 rows. A deflated row starts as
-// its old self with coefficients of zero, and a warp that has only such rows multiplies nothing.
-//
-// Operands are fp16 and sums fp32. With kSplit both operands have two parts, in three products.
+// A block makes a slice of rows, 32 a warp, in the same band of columns of both children. It either
+// multiplies, for roots, or copies, for deflated rows; the slice that has both kinds takes two
+// blocks. A product goes tile by tile over the coupled rows of the tile's child alone, which
+// cp.async gathers 32 at a time in one unbroken pipeline. While the tensor cores work on one stage,
+// the lanes generate the coefficients of the next.
 #pragma once
 #include "../common/copy.cuh"
-#include "../common/fast_math.cuh"
 #include "../common/launch.cuh"
-#include "../common/mma.cuh"
-#include "divide_tree.cuh"
+#include "divide_vectors.cuh"
 
-constexpr int kProductStages = 4;
+constexpr int kProductThreads = 128, kProductStages = 6;
 
-template <int kColumns, bool kSplit>
-struct ProductTile {
-  static constexpr int kWarps = kColumns == 32 ? 2 : 4;
-  static constexpr int kThreads = 32 * kWarps;
-  static constexpr int kPitch = 2 * kColumns + 16;  // Bytes; the padding keeps ldmatrix off one bank.
-  static constexpr int kPlaneBytes = 32 * kPitch;
-  static constexpr int kStageBytes = (kSplit ? 2 : 1) * kPlaneBytes;
+template <bool kSplit>
+struct __align__(16) ProductStage {
+  static constexpr int kPlanes = VectorRows<kSplit>::kPlanes, kColumns = 128 / kPlanes;
+  __half planes[kPlanes][32][kColumns + 8];
+};
 
-  static constexpr int smem_bytes(int child_rows) {
-    return kProductStages * kStageBytes + child_rows * (sizeof(float2) + sizeof(int));
-  }
+template <bool kSplit>
+constexpr size_t product_smem_bytes(int rows) {
+  return kProductStages * sizeof(ProductStage<kSplit>) + rows * (sizeof(float2) + sizeof(int));
+}
 
-  RowRecipe recipes[4];  // Of rows g, g + 8, g + 16 and g + 24, for g = lane / 4.
-  float sums[2][kColumns / 8][4];
+// What a block covers of a node: the columns from `begin` to each child's own end.
+struct Band {
+  int split, begin, first_end, second_end;
 
-  __device__ __forceinline__ float* pair(int row, int tile) {
-    return &sums[row / 2][tile][row % 2 * 2];
-  }
+  __device__ __forceinline__ int end(bool second) const { return second ? second_end : first_end; }
+};
 
-  // Adds 16 terms, whose vectors start at `vectors` in shared memory.
-  __device__ __forceinline__ void accumulate(const float2* terms, uint32_t vectors) {
-    const int lane = threadIdx.x % 32;
-    uint32_t high[2][4], low[2][4];
+// Copies the rows whose recipes are in the lanes from `first_lane` on, with zeros beside them.
+template <bool kSplit>
+__device__ __forceinline__ void copy_kept_rows(VectorRows<kSplit> in, VectorRows<kSplit> out,
+                                               Band band, RowRecipe mine, int first_lane) {
+  constexpr int kAtOnce = 32 / VectorRows<kSplit>::kPlanes / 2;  // Pairs of rows.
+  const int lane = threadIdx.x % 32;
+  const int rows = lane < first_lane ? -1 : mine.kept << 16 | mine.target;
+#pragma unroll 1
+  for (int base = band.begin; base < max(band.first_end, band.second_end); base += 128) {
+    const int column = base + lane % 16 * 8;
+#pragma unroll 1
+    for (int first = 0; first < 32; first += 2 * kAtOnce) {
+      typename VectorRows<kSplit>::Words words[kAtOnce] = {};
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float x[4];
-      load_four(x, terms + 8 * half + lane % 4 * 2);
+      for (int r = 0; r < kAtOnce; ++r) {
+        const int source = __shfl_sync(kFullWarp, rows, first + 2 * r + lane / 16) >> 16;
+        const int from = source * in.stride + (column & -32) + lane % 4 * 2;
 #pragma unroll
-      for (int row = 0; row < 4; ++row) {
-        const RowRecipe& r = recipes[row];
-        const SplitHalf2 shares =
-            split_half2(x[1] * fast_rcp(fmaf(x[0] - r.origin, r.norm, r.shift)),
-                        x[3] * fast_rcp(fmaf(x[2] - r.origin, r.norm, r.shift)), 1.0f);
-        high[row / 2][2 * half + row % 2] = shares.high;
-        low[row / 2][2 * half + row % 2] = shares.low;
+        for (int i = 0; i < 4 * in.kPlanes; ++i)
+          if (source >= 0 && column < band.end(source >= band.split))
+            words[r][i / 4][i % 4] =
+                *reinterpret_cast<const uint32_t*>(in.planes[i / 4] + from + i % 4 * 8);
+      }
+#pragma unroll
+      for (int r = 0; r < kAtOnce; ++r) {
+        const int both = __shfl_sync(kFullWarp, rows, first + 2 * r + lane / 16);
+        const bool second = both >> 16 >= band.split;
+        const int to = (both & 0xffff) * out.stride + column;
+        float x[8];
+        in.unpack(x, words[r]);
+        if (both >= 0 && column < band.end(second)) out.store(to + (second ? band.split : 0), x);
+        if (both >= 0 && column < band.end(!second)) out.store(to + (second ? 0 : band.split), {});
       }
     }
-    vectors += lane % 16 * kPitch + lane / 16 * 16;
-#pragma unroll
-    for (int tile = 0; tile < kColumns / 8; tile += 2) {
-      const auto multiply = [&](const uint32_t(&a)[2][4], const uint32_t(&b)[4]) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i)
-          mma_m16n8k16(sums[i % 2][tile + i / 2], a[i % 2], b[i / 2 * 2], b[i / 2 * 2 + 1]);
-      };
-      uint32_t b[4];
-      ldmatrix_trans(b, vectors + 16 * tile);
-      multiply(high, b);
-      if constexpr (kSplit) {
-        multiply(low, b);
-        ldmatrix_trans(b, vectors + 16 * tile + kPlaneBytes);
-        multiply(high, b);
-      }
-    }
+  }
+}
+
+// A place in a block's sequence of stages: by child, then by tile of columns, then by terms. A tile
+// has at least one stage, so that it is written even if its child has no terms.
+template <int kColumns>
+struct StageCursor {
+  int term, column;  // Terms are counted from the start of the node.
+  bool second;
+
+  __device__ __forceinline__ bool is_past(Band band) const { return column >= band.end(second); }
+
+  // Returns whether a tile has ended.
+  __device__ __forceinline__ bool advance(Band band, int2 coupled) {
+    term += 32;
+    const bool ended = term >= (second ? band.split + coupled.y : coupled.x);
+    column += ended ? kColumns : 0;
+    if (!second && is_past(band)) second = true, column = band.begin;
+    term = ended ? (second ? band.split : 0) : term;
+    return ended;
   }
 };
 
-// `bands` of kColumns cover the wider child, and `slices` of kThreads rows the widest node. If
-// `full` is given, the rows go there in fp32, with the stride of `out`.
-template <int kColumns, bool kSplit>
-__global__ void __launch_bounds__(ProductTile<kColumns, kSplit>::kThreads)
-    merge_vectors(TreeLevel level, MergePlan plan, VectorBlocks in, VectorBlocks out, float* full,
-                  int bands, int slices) {
-  using Tile = ProductTile<kColumns, kSplit>;
-  const int lane = threadIdx.x % 32;
-  const int slice = blockIdx.x % slices, band = blockIdx.x / slices % (2 * bands);
-  const int node_index = blockIdx.x / slices / (2 * bands), matrix = node_index >> level.depth;
-  const TreeNode node = level.node(node_index - (matrix << level.depth));
-  const int split = node.middle - node.begin, size = node.end - node.begin;
-  const bool second = band >= bands;
-  const int child_begin = second ? split : 0, child_rows = second ? size - split : split;
-  const int column = (second ? band - bands : band) * kColumns;
-  const int columns = min(kColumns, child_rows - column);
-  const int block_row = slice * Tile::kThreads, warp_row = block_row + threadIdx.x - lane;
-  if (columns <= 0 || block_row >= size) return;
-  const int64_t start = int64_t(matrix) * level.rows + node.begin;
+// Makes the first `warp_roots` of the warp's rows. The whole block calls.
+template <bool kSplit>
+__device__ __forceinline__ void multiply_roots(VectorRows<kSplit> in, VectorRows<kSplit> out,
+                                               Band band, int2 coupled, const float2* terms,
+                                               const int* sources, const RowRecipe (&recipes)[4],
+                                               int warp_roots) {
+  using Stage = ProductStage<kSplit>;
+  constexpr int kGroups = Stage::kColumns / 32;
+  Stage* stages = dynamic_smem<Stage>();
+  const unsigned pitch = in.stride * sizeof(__half);
+  const auto ignore = [](int, int, float, float) {};
+  const auto after = [](int stage) { return stage + 1 < kProductStages ? stage + 1 : 0; };
 
-  char* stages = dynamic_smem<char>();
-  float2* terms = reinterpret_cast<float2*>(stages + kProductStages * Tile::kStageBytes);
-  int* sources = reinterpret_cast<int*>(terms + child_rows);
-  for (int i = 2 * threadIdx.x; i < child_rows; i += 2 * Tile::kThreads) {
-    cp_async<16>(terms + i, plan.terms + start + child_begin + i);
-    cp_async<8>(sources + i, plan.sources + start + child_begin + i);
-  }
-  Tile tile;
+  StageCursor<Stage::kColumns> now{0, band.begin, false};
+  if (now.is_past(band)) now = {band.split, band.begin, true};
+  auto ahead = now;
+  const auto fetch = [&](Stage& stage) {
+    constexpr int kPieces = Stage::kColumns / 8, kRows = 32 * kPieces / kProductThreads;
+    const int piece = threadIdx.x % kPieces * 8, row = threadIdx.x / kPieces * kRows;
+    const bool wanted = ahead.column + piece < band.end(ahead.second);
+    struct alignas(sizeof(int[kRows])) Sources {
+      unsigned rows[kRows];
+    };
+    const Sources from = *reinterpret_cast<const Sources*>(sources + ahead.term + row);
 #pragma unroll
-  for (int row = 0; row < 4; ++row)
-    tile.recipes[row] = plan.recipes[start + min(warp_row, size - 32) + 8 * row + lane / 4];
-  const int2 coupled = plan.coupled[node_index];
-  const int roots = coupled.x + coupled.y;
-  const int count = block_row >= roots ? 0 : second ? coupled.y : coupled.x;
-  cp_async_wait_all();
-  __syncthreads();
-
-  const auto fetch = [&](int first) {
-    constexpr int kPerRow = kColumns / 8, kRowsAtOnce = Tile::kThreads / kPerRow;
-    const int piece = threadIdx.x % kPerRow * 8;
-    const uint32_t stage = smem_address(stages) + first / 32 % kProductStages * Tile::kStageBytes;
-    if (first < count && piece < columns) {
+    for (int p = 0; p < Stage::kPlanes; ++p) {
+      const __half* column = in.planes[p] + (wanted ? ahead.column + piece : 0);
 #pragma unroll
-      for (int i = 0; i < 32; i += kRowsAtOnce) {
-        const int row = i + threadIdx.x / kPerRow;
-        const int source = sources[min(first + row, count - 1)];  // Padding has a weight of zero.
-        const int64_t from = start * in.stride + (source * in.stride + column + piece);
-        const uint32_t to = stage + row * Tile::kPitch + 2 * piece;
-        cp_async<16>(to, in.high + from);
-        if constexpr (kSplit) cp_async<16>(to + Tile::kPlaneBytes, in.low + from);
-      }
+      for (int r = 0; r < kRows; ++r)
+        cp_async_zfill<16>(&stage.planes[p][row + r][piece],
+                           reinterpret_cast<const char*>(column) + uint64_t(from.rows[r]) * pitch,
+                           16 * wanted);
     }
     cp_async_commit();
+    ahead.advance(band, coupled);
   };
-#pragma unroll
-  for (int stage = 0; stage < kProductStages - 1; ++stage) fetch(32 * stage);
+#pragma unroll 1
+  for (int stage = 0; stage < kProductStages - 1; ++stage) fetch(stages[stage]);
 
-#pragma unroll
-  for (int row = 0; row < 4; ++row) {
-    const int kept = tile.recipes[row].kept;
-    const bool here = kept >= child_begin && kept < child_begin + child_rows;
-#pragma unroll
-    for (int i = 0; i < kColumns / 8; ++i) tile.pair(row, i)[0] = tile.pair(row, i)[1] = 0.0f;
-    if (!here) continue;
-#pragma unroll
-    for (int i = 0; i < kColumns / 8; ++i) {
-      if (i / 4 * 32 >= columns) break;
-      const float2 x = in.load_pair<kSplit>(start + kept, column + 8 * i + lane % 4 * 2);
-      tile.pair(row, i)[0] = x.x, tile.pair(row, i)[1] = x.y;
-    }
-  }
-
-  for (int first = 0; first < count; first += 32) {
-    cp_async_wait<kProductStages - 2>();
-    __syncthreads();
-    fetch(first + 32 * (kProductStages - 1));
-    if (warp_row >= roots) continue;
-    const uint32_t stage = smem_address(stages) + first / 32 % kProductStages * Tile::kStageBytes;
-    tile.accumulate(terms + first, stage);
-    tile.accumulate(terms + first + 16, stage + 16 * Tile::kPitch);
-  }
-
-  if (warp_row >= size) return;
-#pragma unroll
-  for (int row = 0; row < 4; ++row) {
-    const int64_t target = start + tile.recipes[row].target;
-#pragma unroll
-    for (int group = 0; group < kColumns / 32; ++group) {
-      if (32 * group >= columns) break;
-      float x[8];
-#pragma unroll
-      for (int c = 0; c < 8; ++c) x[c] = tile.pair(row, 4 * group + c / 2)[c % 2];
-      const int to = child_begin + column + 32 * group + lane % 4 * 8;
-      if (kSplit && full) {
-        float4* place = reinterpret_cast<float4*>(full + target * out.stride + to);
-        place[0] = {x[0], x[1], x[2], x[3]}, place[1] = {x[4], x[5], x[6], x[7]};
-      } else {
-        out.store<kSplit>(target, to, x);
+  Coefficients<kSplit> u;
+  u.generate(recipes, terms + now.term, ignore);
+  for (int stage = 0, vacant = kProductStages - 1; !now.is_past(band);) {
+    const int columns = band.end(now.second) - now.column;
+    const int first_column = now.column + (now.second ? band.split : 0);
+    ProductSums sums[kGroups] = {};
+#pragma unroll 1
+    for (bool ended = false; !ended; vacant = stage, stage = after(stage)) {
+      cp_async_wait<kProductStages - 2>();
+      __syncthreads();
+      ended = now.advance(band, coupled);
+      if (warp_roots <= 0) {
+        fetch(stages[vacant]);
+        continue;
       }
+      Coefficients<kSplit> next;
+      next.generate(recipes, terms + now.term, ignore);
+#pragma unroll
+      for (int group = 0; group < kGroups; ++group) {
+        u.multiply(sums[group], smem_address(&stages[stage].planes[0][0][32 * group]),
+                   sizeof stages->planes[0][0], sizeof stages->planes[0]);
+        if (group == kGroups / 2) fetch(stages[vacant]);
+      }
+      u = next;
     }
+#pragma unroll
+    for (int row = 0; row < 4; ++row)
+#pragma unroll
+      for (int group = 0; group < kGroups; ++group)
+        if (8 * row + int(threadIdx.x % 32 / 4) < warp_roots && 32 * group < columns)
+          sums[group].store(row, out, recipes[row].target * out.stride + first_column + 32 * group);
+  }
+  cp_async_wait<0>();
+}
+
+// `slices` is one more than cover the widest node; `bands` of `band_columns` cover a child.
+template <bool kSplit>
+__global__ void __launch_bounds__(kProductThreads)
+    merge_vectors(TreeLevel level, MergePlan plan, VectorRows<kSplit> in, VectorRows<kSplit> out,
+                  int slices, int bands, int band_columns) {
+  const int lane = threadIdx.x % 32, slice = blockIdx.x % slices;
+  const int node_index = blockIdx.x / slices / bands, matrix = node_index >> level.depth;
+  const TreeNode node = level.node(node_index - (matrix << level.depth));
+  const int split = node.middle - node.begin, size = node.end - node.begin;
+  const int begin = blockIdx.x / slices % bands * band_columns, end = begin + band_columns;
+  const Band band{split, begin, min(end, split), min(end, size - split)};
+  const int64_t start = int64_t(matrix) * level.rows + node.begin;
+  in = in.from(start, 0), out = out.from(start, 0);
+
+  // What either job needs is asked for before it is known which is this block's.
+  const int root_row = slice * kProductThreads + warp_uniform(threadIdx.x);
+  const int kept_row = root_row - kProductThreads;
+  const auto recipe = [&](int row) { return plan.recipes[start + min(max(row, 0), size - 1)]; };
+  const RowRecipe kept = recipe(kept_row + lane);
+  RowRecipe recipes[4];
+#pragma unroll
+  for (int row = 0; row < 4; ++row) recipes[row] = recipe(root_row + 8 * row + lane / 4);
+  float2* terms = reinterpret_cast<float2*>(dynamic_smem<ProductStage<kSplit>>() + kProductStages);
+  int* sources = reinterpret_cast<int*>(terms + size);
+#pragma unroll 1
+  for (int i = 4 * threadIdx.x; i < size; i += 4 * kProductThreads) {
+    cp_async<16>(terms + i, plan.terms + start + i);
+    cp_async<16>(terms + i + 2, plan.terms + start + i + 2);
+    cp_async<16>(sources + i, plan.sources + start + i);
+  }
+  const int2 coupled = plan.coupled[node_index];
+  const int roots = coupled.x + coupled.y;
+  cp_async_wait_all();
+
+  if (slice * kProductThreads < roots) {
+    __syncthreads();
+    multiply_roots(in, out, band, coupled, terms, sources, recipes, roots - root_row);
+  } else if (kept_row + 32 > roots && kept_row < size) {
+    copy_kept_rows(in, out, band, kept, roots - kept_row);
   }
 }

@@ -6,15 +6,20 @@
 // with a constant and one free pole, matching two derivatives. Convergence is cubic and the fit's
 // error can be bounded, so the last step needs no evaluation to confirm it: most roots take two.
 //
-// The weights are then recomputed so that the roots found are exact (Gu and Eisenstat). The
-// eigenvectors are therefore orthogonal whatever the tolerance, which sets only the residual.
+// Only the first evaluation visits all poles. Later ones sum a window round the root and continue
+// the rest by its Taylor series, which is renewed whenever its error bound is too large.
+//
+// An eigenvector is z_i / (p_i - root), of squared norm f'(root) / rho. That is orthogonal enough
+// for fp16, as deflation has removed the small z that make roots ill-conditioned. For more, z is
+// recomputed so that the roots found are exact (Gu and Eisenstat).
 #pragma once
 #include "../common/fast_math.cuh"
-#include "../common/warp.cuh"
 #include "divide_tree.cuh"
 
+constexpr int kWindowPoles = 24;
+
 // Lists in shared memory. The poles are distinct ascending integers. From `count` to `padded`, a
-// multiple of 4, poles and origins are kFarPole, and weights and offsets are zero.
+// multiple of 8, poles and origins are kFarPole, and weights and offsets are zero.
 struct SecularEquation {
   float *poles, *weights, *origins, *offsets;
   int count, padded;
@@ -32,55 +37,86 @@ struct SecularEquation {
 
 struct SecularRoot {
   float origin, offset;
+  float slope;  // Of f, about as accurate as the offset.
 };
 
-// f - 1, f' and f'' / 2.
+// Some of the terms of f, f' and f'' / 2.
 struct SecularSums {
   float value, slope, bend;
-};
 
-// Sums over the groups of four poles that start at `first`, `first + step`, ...
-__device__ __forceinline__ SecularSums secular_sums(const SecularEquation& eq, SecularRoot at,
-                                                    int first, int step) {
-  SecularSums sums{};
-#pragma unroll 2
-  for (int i = first; i < eq.padded; i += step) {
-    float poles[4], weights[4];
-    load_four(poles, eq.poles + i);
-    load_four(weights, eq.weights + i);
+  // Takes in kCount poles from `first` on.
+  template <int kCount>
+  __device__ __forceinline__ void add(const SecularEquation& eq, int first, SecularRoot at) {
 #pragma unroll
-    for (int c = 0; c < 4; ++c) {
-      const float inverse = fast_rcp((poles[c] - at.origin) - at.offset);
-      const float steepness = weights[c] * inverse * inverse;
-      sums.value = fmaf(weights[c], inverse, sums.value);
-      sums.slope += steepness;
-      sums.bend = fmaf(steepness, inverse, sums.bend);
+    for (int i = 0; i < kCount; i += 4) {
+      float poles[4], weights[4];
+      load_four(poles, eq.poles + first + i);
+      load_four(weights, eq.weights + first + i);
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        const float inverse = fast_rcp((poles[c] - at.origin) - at.offset);
+        const float steepness = weights[c] * inverse * inverse;
+        value = fmaf(weights[c], inverse, value);
+        slope += steepness;
+        bend = fmaf(steepness, inverse, bend);
+      }
     }
   }
+};
+
+__device__ __forceinline__ SecularSums sum_all_poles(const SecularEquation& eq, SecularRoot at) {
+  SecularSums sums{};
+#pragma unroll 2
+  for (int i = 0; i < eq.padded; i += 8) sums.add<8>(eq, i, at);
   return sums;
 }
 
-// The sums at each lane's own point, for the lanes in `wanted`. If the warp shares one equation
-// and few lanes are left, it serves them one at a time with all its lanes.
-template <bool kSharedEquation>
-__device__ __forceinline__ SecularSums evaluate_secular(const SecularEquation& eq, SecularRoot at,
-                                                        unsigned wanted) {
+// The same for the lanes in `wanted`. If they are few, the whole warp serves them one at a time.
+__device__ __forceinline__ SecularSums sum_all_poles(const SecularEquation& eq, SecularRoot at,
+                                                     unsigned wanted) {
   constexpr int kPolesPerReduction = 10;  // A warp's reduction costs as much as this many terms.
-  if (!kSharedEquation ||
-      __popc(wanted) * (4 * ((eq.padded + 127) / 128) + kPolesPerReduction) >= eq.padded)
-    return secular_sums(eq, at, 0, 4);
+  if (__popc(wanted) * (4 * ((eq.padded + 127) / 128) + kPolesPerReduction) >= eq.padded)
+    return sum_all_poles(eq, at);
   const int lane = threadIdx.x % 32;
   SecularSums mine{};
   for (; wanted; wanted &= wanted - 1) {
     const int owner = __ffs(wanted) - 1;
     const SecularRoot point{__shfl_sync(kFullWarp, at.origin, owner),
                             __shfl_sync(kFullWarp, at.offset, owner)};
-    const SecularSums part = secular_sums(eq, point, 4 * lane, 128);
+    SecularSums part{};
+#pragma unroll 1
+    for (int i = 4 * lane; i < eq.padded; i += 128) part.add<4>(eq, i, point);
     const SecularSums whole{warp_sum(part.value), warp_sum(part.slope), warp_sum(part.bend)};
     if (lane == owner) mine = whole;
   }
   return mine;
 }
+
+// The terms of the poles outside a root's window, expanded about a point of its interval.
+struct FarField {
+  SecularSums sums;
+  float offset;             // Of that point from the root's origin.
+  float inverse_clearance;  // One over the distance from the interval to the nearest such pole.
+
+  __device__ __forceinline__ void renew(SecularSums all, SecularSums near, float at) {
+    sums = {all.value - near.value, fmaxf(all.slope - near.slope, 0x1p-22f * all.slope),
+            all.bend - near.bend};
+    offset = at;
+  }
+
+  // Whether the series would move the root, or the slope there, by more than the tolerance.
+  __device__ __forceinline__ bool is_stale(float at, float near_slope, float tolerance) const {
+    const float move = fabsf(at - offset), reach = move * inverse_clearance, x = fabsf(at);
+    return x > 4.0f * fabsf(offset) ||
+           sums.slope * reach * reach * fmaxf(move, x) > tolerance * x * (near_slope + sums.slope);
+  }
+
+  __device__ __forceinline__ SecularSums add_to(SecularSums near, float at) const {
+    const float move = at - offset, mean_slope = fmaf(move, sums.bend, sums.slope);
+    return {near.value + fmaf(move, mean_slope, sums.value),
+            near.slope + fmaf(move, sums.bend, mean_slope), near.bend + sums.bend};
+  }
+};
 
 // The search for one root, mirrored if need be so that the root lies to the right of its origin.
 struct RootSearch {
@@ -123,7 +159,9 @@ struct RootSearch {
 };
 
 // Finds the root above pole `index`. The whole warp calls; a lane with index >= count only helps.
-template <bool kSharedEquation>
+// With kWindowed it shares one equation, of kWindow poles or more with the padding. Otherwise there
+// are just kWindow, and the slope is not returned.
+template <int kWindow, bool kWindowed>
 __device__ __forceinline__ SecularRoot find_root(const SecularEquation& eq, int index,
                                                  float tolerance) {
   // Halving the exponent's range alone closes any bracket in 27 steps.
@@ -134,18 +172,35 @@ __device__ __forceinline__ SecularRoot find_root(const SecularEquation& eq, int 
   const float half_gap = done ? 1.0f : outermost ? 1.01f * eq.rho : 0.5f * (above - below);
   SecularRoot root{done ? -kFarPole : below, half_gap};
 
+  const int window = kWindowed ? max(min((index + 2 - kWindow / 2) & -4, eq.padded - kWindow), 0) : 0;
+  FarField far{};
+  if constexpr (kWindowed) {
+    const float to_right = outermost ? kFarPole : eq.pole_or_far(window + kWindow) - above;
+    far.inverse_clearance = fast_rcp(fminf(below - eq.pole_or_far(window - 1), to_right));
+  }
+
   RootSearch search{};
   float side = 1.0f;
-  unsigned wanted = __ballot_sync(kFullWarp, !done);
 #pragma unroll 1
-  for (int steps = 0; wanted && steps < kMaxSteps; ++steps) {
-    const SecularSums sums = evaluate_secular<kSharedEquation>(eq, root, wanted);
+  for (int steps = 0; steps < kMaxSteps; ++steps) {
+    SecularSums sums{};
+    sums.add<kWindow>(eq, window, root);
+    if constexpr (kWindowed) {
+      const bool stale = !done && (steps == 0 || far.is_stale(root.offset, sums.slope, tolerance));
+      const unsigned wanted = eq.padded > kWindow ? __ballot_sync(kFullWarp, stale) : 0;
+      if (wanted) {
+        const SecularSums all = sum_all_poles(eq, root, wanted);
+        if (stale) far.renew(all, sums, root.offset);
+      }
+      sums = far.add_to(sums, root.offset);
+    }
     if (!done) {
       const float f = 1.0f + sums.value;
       if (steps == 0) {  // The sign of f halfway between the poles tells which is nearer.
         const bool upper = f < 0.0f && !outermost;
         side = upper ? -1.0f : 1.0f;
         root.origin = upper ? above : below;
+        far.offset = side * half_gap;
         search.weight = eq.weights[index + upper];
         search.x = half_gap;
         search.low = 0x1p-27f * search.weight;  // The other terms sum to less than 2^27.
@@ -156,16 +211,21 @@ __device__ __forceinline__ SecularRoot find_root(const SecularEquation& eq, int 
       done = search.step(side * f, sums.slope, side * sums.bend, tolerance, steps < kFittedSteps);
       root.offset = side * search.x;
     }
-    wanted = __ballot_sync(kFullWarp, !done);
+    if (__all_sync(kFullWarp, done)) break;
+  }
+  if constexpr (kWindowed) {
+    SecularSums near{};
+    near.add<kWindow>(eq, window, root);
+    root.slope = far.add_to(near, root.offset).slope;
   }
   return root;
 }
 
-// |z| sqrt(rho) at `pole`, such that the stored roots are exact: the square root of the product of
-// all distances to roots over that of all distances to other poles, which are at least 1.
+// The weight at `pole` for which the stored roots are exact: the product of its distances to all
+// roots over that of its distances to the other poles, which are at least 1.
 __device__ __forceinline__ float matching_weight(const SecularEquation& eq, float pole) {
   float product = 1.0f;
-#pragma unroll 2
+#pragma unroll 4
   for (int i = 0; i < eq.padded; i += 4) {
     float poles[4], origins[4], offsets[4];
     load_four(poles, eq.poles + i);
@@ -179,10 +239,10 @@ __device__ __forceinline__ float matching_weight(const SecularEquation& eq, floa
     }
     product *= to_roots * fast_rcp(to_poles);
   }
-  return fast_sqrt(fabsf(product));
+  return fabsf(product);
 }
 
-// Whether dropping z from rho z z^T, where |z|^2 = 2, would leave a residual above the tolerance.
-__device__ __forceinline__ bool is_coupled(float rho, float z, Tolerances tolerances) {
-  return 1.4142135f * rho * fabsf(z) > tolerances.deflation;
+// Whether dropping z from rho z z^T, where |z|^2 = 2, would leave a residual above the limit.
+__device__ __forceinline__ bool is_coupled(float rho, float z, float limit) {
+  return 1.4142135f * rho * fabsf(z) > limit;
 }

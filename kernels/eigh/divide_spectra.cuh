@@ -1,24 +1,29 @@
-// Merges the spectra of two children: deflation, the roots, their weights, and the two ends of each
-// new eigenvector, which are carried in fp32 and never read from the rounded vectors. The result is
-// the node's sorted eigenpairs and the plan from which the product builds its vectors.
+// Merges the spectra of two large children: deflation, the roots, their weights, and the two ends
+// of each new eigenvector, which are carried in fp32 and never read from the rounded vectors. The
+// result is the node's sorted eigenpairs and the plan from which the product builds its vectors.
 //
 // A cluster of blocks takes one node. Each block deflates the whole of it, and the warps of the
 // cluster then share the roots, one a thread, writing what they find to every block.
 #pragma once
+#include "../common/copy.cuh"
 #include "../common/launch.cuh"
 #include "../common/sync.cuh"
 #include "divide_deflate.cuh"
-#include "divide_leaf.cuh"
 
 constexpr int kSpectraThreads = 512;
 
-// The blocks that work on one node.
-struct MergeTeam {
-  int rank, blocks;  // A power of two.
+// The `blocks` of a cluster, a power of two, or one block alone.
+struct ClusterCrew {
+  int rank, blocks;
 
   // Warps of different blocks alternate, so that a short list is still spread over all of them.
-  __device__ int first() const { return warp_uniform(threadIdx.x) * blocks + 32 * rank; }
-  __device__ int step() const { return blocks * blockDim.x; }
+  template <class Body>
+  __device__ __forceinline__ void for_each(int count, Body body) const {
+    const int step = blocks * blockDim.x;
+#pragma unroll 1
+    for (int first = warp_uniform(threadIdx.x) * blocks + 32 * rank; first < count; first += step)
+      body(first + threadIdx.x % 32);
+  }
 
   __device__ void sync() const {
     if (blocks > 1) cluster_sync();
@@ -38,7 +43,7 @@ struct MergeTeam {
 __device__ __forceinline__ float combine_ends(const MergeScratch& s, int begin, int count,
                                               SecularRoot root, float& squares) {
   float end = 0.0f;
-#pragma unroll 2
+#pragma unroll 4
   for (int i = begin; i < begin + count; i += 4) {
     float terms[2][4], ends[4];
     load_four(terms[0], s.terms + i);
@@ -55,72 +60,79 @@ __device__ __forceinline__ float combine_ends(const MergeScratch& s, int begin, 
   return end;
 }
 
-// At depth 0 the eigenvalues go to `values`, in the units of T.
+__host__ __device__ constexpr int spectra_smem_bytes(int rows) {
+  return rows * (sizeof(Eigenpair) + sizeof(float)) + MergeScratch::bytes(rows);
+}
+
+// `merged` is null at the root.
+template <bool kSplit>
 __global__ void __launch_bounds__(kSpectraThreads)
-    merge_spectra(TridiagonalBatch t, TreeLevel level, const Eigenpair* __restrict__ children,
-                  Eigenpair* merged, float* values, MergePlan plan, Tolerances tolerances,
-                  int blocks) {
-  const MergeTeam team{int(blockIdx.x) & (blocks - 1), blocks};
+    merge_spectra(TridiagonalBatch t, TreeLevel level, const Eigenpair* __restrict__ halves,
+                  Eigenpair* merged, MergePlan plan, int blocks) {
+  const ClusterCrew block{0, 1}, crew{int(blockIdx.x) & (blocks - 1), blocks};
   const int node_index = blockIdx.x >> (__ffs(blocks) - 1), matrix = node_index >> level.depth;
   const TreeNode node = level.node(node_index - (matrix << level.depth));
   const int split = node.middle - node.begin, size = node.end - node.begin;
   const int64_t start = int64_t(matrix) * t.rows + node.begin;
   const float scale = t.scales[matrix];
-  const float tear = split < size ? t.e[start + split - 1] * scale : 0.0f;
-  const int lane = threadIdx.x % 32, first_of_warp = team.first();
 
-  MergeScratch s(dynamic_smem<float>(), level.widest());
-  const int2 coupled = deflate(s, children + start, split, size, tear, tolerances,
-                               team.rank == 0 ? plan.sources + start : nullptr);
+  Eigenpair* pairs = dynamic_smem<Eigenpair>();
+  float* slopes = reinterpret_cast<float*>(pairs + size);
+  MergeScratch s(slopes + size, size, 0);
   const SecularEquation& eq = s.eq;
-  team.sync();
+  block.for_each(size, [&](int row) { cp_async<16>(pairs + row, halves + start + row); });
+  const Children children{pairs, split, size, t.e[start + split - 1] * scale};
+  cp_async_wait_all();
+  deflate(block, s, children, kDeflationLimit<kSplit>);
+  crew.sync();
 
-#pragma unroll 1
-  for (int base = first_of_warp; base < eq.count; base += team.step()) {
-    const int i = base + lane;
-    const SecularRoot root = find_root<true>(eq, i, tolerances.root);
-    if (i >= eq.count) continue;
-    team.publish(eq.origins + i, root.origin);
-    team.publish(eq.offsets + i, root.offset);
-  }
-  team.sync();
+  crew.for_each(eq.count, [&](int i) {
+    const SecularRoot root = find_root<kWindowPoles, true>(eq, i, kRootTolerance<kSplit>);
+    if (i >= eq.count) return;
+    crew.publish(eq.origins + i, root.origin);
+    crew.publish(eq.offsets + i, root.offset);
+    slopes[i] = root.slope;
+  });
+  crew.sync();
+  if constexpr (kSplit) match_weights(crew, eq);
 
-#pragma unroll 1
-  for (int i = first_of_warp + lane; i < eq.count; i += team.step()) {
-    float2* term = s.terms + s.slots[i];
-    const float pole = eq.poles[i];
-    team.publish(term, float2{pole, copysignf(matching_weight(eq, pole), term->y)});
-  }
-  team.sync();
+  // Each child's coupled rows are listed from its first row on.
+  const int2 coupled{s.coupled_before(split), eq.count - s.coupled_before(split)};
+  block.for_each(size, [&](int i) {
+    if (i < split ? i >= coupled.x : i - split >= coupled.y) {
+      s.terms[i] = {kFarPole, 0.0f}, s.ends[i] = 0.0f;
+      if (crew.rank == 0) plan.sources[start + i] = i;
+    }
+    if (i >= eq.count) return;
+    const int row = s.order[i], slot = s.coupled_before(row) + (row < split ? 0 : split - coupled.x);
+    s.terms[slot] = coupled_term(s, children, i), s.ends[slot] = children.outer_end(row);
+    if (crew.rank == 0) plan.sources[start + slot] = row;
+  });
+  block.sync();
 
-  // Roots and deflated pairs are each ascending, so each finds its place by searching the others.
-#pragma unroll 1
-  for (int i = first_of_warp + lane; i < size; i += team.step()) {
-    Eigenpair pair{};
-    RowRecipe recipe{0.0f, 0.0f, INFINITY, -1};
+  crew.for_each(size, [&](int i) {
+    Eigenpair pair{merged_value(s, children, i)};
+    RowRecipe recipe{0.0f, 0.0f, 1.0f, short(s.order[i])};
     if (i < eq.count) {
       const SecularRoot root{eq.origins[i], eq.offsets[i]};
-      float squares = 0.0f;
-      const float first = combine_ends(s, 0, coupled.x, root, squares);
-      const float last = combine_ends(s, split, coupled.y, root, squares);
+      float squares = slopes[i];
+      if (kSplit || merged) {  // The root has no use for its ends.
+        squares = 0.0f;
+        pair.first = combine_ends(s, 0, coupled.x, root, squares);
+        pair.last = combine_ends(s, split, coupled.y, root, squares);
+      }
       const float inverse_norm = fast_rsqrt(squares), norm = squares * inverse_norm;
-      pair = {root.origin + root.offset, first * inverse_norm, last * inverse_norm};
-      recipe = {root.origin, norm, -root.offset * norm, -1};
-      recipe.target = i + partition_point(0, size - eq.count, [&](int k) {
-        return s.kept_values[k] < pair.value;
-      });
+      pair.first *= inverse_norm, pair.last *= inverse_norm;
+      recipe = {root.origin, norm, -root.offset * norm};
+    } else if (recipe.kept < split) {
+      pair.first = pairs[recipe.kept].first;
     } else {
-      recipe.kept = s.kept_rows[i - eq.count];
-      pair = children[start + recipe.kept];
-      if (split < size) (recipe.kept < split ? pair.last : pair.first) = 0.0f;
-      recipe.target = i - eq.count + partition_point(0, eq.count, [&](int k) {
-        return eq.origins[k] + eq.offsets[k] <= pair.value;
-      });
+      pair.last = pairs[recipe.kept].last;
     }
+    recipe.target = merged_place(s, children, i, pair.value);
     plan.recipes[start + i] = recipe;
     plan.terms[start + i] = s.terms[i];
-    if (level.depth > 0) merged[start + recipe.target] = pair;
-    else if (recipe.target < t.n) values[int64_t(matrix) * t.n + recipe.target] = pair.value / scale;
-  }
-  if (first_of_warp + lane == 0) plan.coupled[node_index] = coupled;
+    store_eigenpair(t, merged, matrix, node.begin + recipe.target, pair, scale);
+    if (i == 0) plan.coupled[node_index] = coupled;
+  });
 }

@@ -8,20 +8,32 @@
 // integers there, and equal ones are pushed apart by single units. Their differences are then exact
 // and never zero, which is all that orthogonality needs: no rotation deflates close poles.
 #pragma once
-#include "../common/fp16.cuh"
+#include <cstdint>
+
+#include "../common/warp.cuh"
 
 constexpr int kLeafRows = 32;
 constexpr float kScaledBound = 0.99f * 0x1p24f;  // The rest is room for pushing poles apart.
 constexpr float kPaddingValue = 0x1p25f;         // Sorts the rows past the matrix last.
 constexpr float kFarPole = 0x1p27f;              // Fills lists of poles, with no weight.
 
-// Each is a fraction of the rounding error of the vectors' storage.
-struct Tolerances {
-  float deflation;  // Residual, in scaled units, below which an eigenvector is kept as it is.
-  float root;       // Bound on the relative error of a root's distance from its nearer pole.
+// The residual, in scaled units, below which a merge keeps an eigenvector as it is. fp16 vectors
+// round by 2^-11 at each level; split ones are meant to be good to 1e-5.
+template <bool kSplit>
+constexpr float kDeflationLimit = (kSplit ? 0x1p-18f : 0x1p-14f) * 0x1p24f;
+
+// The bound on the relative error of a root's distance from its nearer pole.
+template <bool kSplit>
+constexpr float kRootTolerance = kSplit ? 0x1p-14f : 0x1p-12f;
+
+struct TridiagonalBatch {
+  const float *d, *e;  // `rows` entries a matrix, zero past the first n.
+  float* values;       // The result, n a matrix.
+  float* scales;       // The factor from each matrix to the scaled units.
+  int batch, n, rows;
 };
 
-// Rows [begin, middle) and [middle, end) are the children. The second is empty at a lone leaf.
+// Rows [begin, middle) and [middle, end) are the children. The first is empty at a lone leaf.
 struct TreeNode {
   int begin, middle, end;
 };
@@ -36,8 +48,7 @@ struct TreeLevel {
 
   __device__ TreeNode node(int index) const {
     const auto cut = [&](int i) { return (i * (rows / kLeafRows) >> (depth + 1)) * kLeafRows; };
-    const int begin = cut(2 * index), middle = cut(2 * index + 1), end = cut(2 * index + 2);
-    return {begin, middle == begin ? end : middle, end};
+    return {cut(2 * index), cut(2 * index + 1), cut(2 * index + 2)};
   }
 };
 
@@ -46,11 +57,18 @@ struct __align__(16) Eigenpair {
   float value, first, last, unused;
 };
 
+// Where the eigenpairs of one level go: to `pairs`, or from the root to the result.
+__device__ __forceinline__ void store_eigenpair(const TridiagonalBatch& t, Eigenpair* pairs,
+                                                int matrix, int row, Eigenpair pair, float scale) {
+  if (pairs) pairs[int64_t(matrix) * t.rows + row] = pair;
+  else if (row < t.n) t.values[int64_t(matrix) * t.n + row] = pair.value / scale;
+}
+
 // How one row of a merged node is made from the children's rows.
 struct __align__(16) RowRecipe {
-  // It takes weight / ((pole - origin) * norm + shift) of the row of each coupled pole.
+  // It takes weight / ((pole - origin) * norm + shift) of the row of each term (pole, weight).
   float origin, norm, shift;
-  short kept;    // Or it is this row of a child, deflated; -1 otherwise.
+  short kept;    // Or it is this row of a child, deflated.
   short target;  // Its place in ascending order.
 };
 
@@ -58,43 +76,13 @@ struct __align__(16) RowRecipe {
 // and rows are counted from the start of their node.
 struct MergePlan {
   RowRecipe* recipes;  // A node's roots, then its deflated rows.
-  float2* terms;       // For each child, the (pole, weight) of its coupled rows, then padding.
+  float2* terms;       // For each child, the terms of its coupled rows, then padding.
   int* sources;        // The row of each term.
   int2* coupled;       // Terms of the two children; one entry a node.
 };
 
-// The diagonal blocks of one level's eigenvectors, each moved to column 0. A number is one fp16, or
-// the sum of two in separate planes.
-//
-// A product leaves each lane with four pairs of columns that lie 8 apart. It stores them side by
-// side, which transposes the 4 x 4 pairs of every 32 columns. The next level undoes that in the
-// same way, so the leaves start in whichever order makes the last level's the natural one.
-struct VectorBlocks {
-  __half *high, *low;
-  int stride;
-
-  template <bool kSplit>
-  __device__ __forceinline__ void store(int64_t row, int column, const float (&x)[8]) const {
-    SplitHalf2 pairs[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) pairs[i] = split_half2(x[2 * i], x[2 * i + 1], 1.0f);
-    const int64_t at = row * stride + column;
-    *reinterpret_cast<uint4*>(high + at) = {pairs[0].high, pairs[1].high, pairs[2].high,
-                                            pairs[3].high};
-    if constexpr (kSplit)
-      *reinterpret_cast<uint4*>(low + at) = {pairs[0].low, pairs[1].low, pairs[2].low,
-                                             pairs[3].low};
-  }
-
-  template <bool kSplit>
-  __device__ __forceinline__ float2 load_pair(int64_t row, int column) const {
-    const int64_t at = row * stride + column;
-    const float2 x = unpack_half2(*reinterpret_cast<const uint32_t*>(high + at));
-    if constexpr (!kSplit) return x;
-    const float2 rest = unpack_half2(*reinterpret_cast<const uint32_t*>(low + at));
-    return {x.x + rest.x, x.y + rest.y};
-  }
-};
+// Lane 0's value. Loops bounded by it are known not to diverge, which makes their votes cheaper.
+__device__ __forceinline__ int warp_uniform(int value) { return __shfl_sync(kFullWarp, value, 0); }
 
 // Four neighbouring floats in one access.
 __device__ __forceinline__ void load_four(float (&x)[4], const void* from) {

@@ -1,56 +1,62 @@
 // Entry points that run one stage of divide and conquer on one matrix, in the scaled units.
 #include "../../kernels/eigh/divide.cu"
 
-extern "C" int run_leaves(const float* d, const float* e, float* scale, void* pairs, void* high,
-                          void* low, int rows) {
-  return launch(solve_leaves<true>, {unsigned(rows / kLeafRows), 32 * kLeafWarps},
-                TridiagonalBatch{d, e, scale, 1, rows, rows}, static_cast<Eigenpair*>(pairs),
-                VectorBlocks{static_cast<__half*>(high), static_cast<__half*>(low), kLeafRows},
-                false, kSplitTolerances);
+__global__ void solve_leaves(const float* d, const float* e, float* scale, Eigenpair* pairs,
+                             VectorRows<true> out) {
+  __shared__ LeafScratch scratch;
+  const int row = blockIdx.x * kLeafRows;
+  *scale = solve_leaf(d, e, gridDim.x * kLeafRows, row + threadIdx.x, scratch, pairs + row,
+                      out.from(row, 0), false);
 }
 
-__global__ void deflate_node(const Eigenpair* pairs, int split, int size, float tear, float limit,
-                             float* poles, float* weights, int* kept_rows, int2* coupled) {
-  MergeScratch s(dynamic_smem<float>(), size);
-  const int2 counts = deflate(s, pairs, split, size, tear, {limit, 0.0f}, nullptr);
-  __syncthreads();
-  for (int i = threadIdx.x; i < size; i += blockDim.x) {
+extern "C" int run_leaves(const float* d, const float* e, float* scale, Eigenpair* pairs,
+                          __half* high, __half* low, unsigned leaves) {
+  return launch(solve_leaves, {leaves, 32}, d, e, scale, pairs,
+                VectorRows<true>{{high, low}, nullptr, kLeafRows});
+}
+
+__global__ void deflate_node(Children children, float limit, float* poles, float* weights,
+                             int* order, int* counts) {
+  const ClusterCrew block{0, 1};
+  MergeScratch s(dynamic_smem<float>(), children.size, 0);
+  deflate(block, s, children, limit);
+  block.sync();
+  block.for_each(children.size, [&](int i) {
     if (i < s.eq.count) poles[i] = s.eq.poles[i], weights[i] = s.eq.weights[i];
-    else kept_rows[i - s.eq.count] = s.kept_rows[i - s.eq.count];
-  }
-  if (threadIdx.x == 0) *coupled = counts;
+    order[i] = s.order[i];
+    counts[i] = s.coupled_before(i);
+  });
 }
 
-extern "C" int run_deflation(const void* pairs, int split, int size, float tear, float limit,
-                             float* poles, float* weights, int* kept_rows, void* coupled) {
+extern "C" int run_deflation(const Eigenpair* pairs, int split, int size, float tear, float limit,
+                             float* poles, float* weights, int* order, int* counts) {
   return launch(deflate_node, {1, 64, size_t(MergeScratch::bytes(size))},
-                static_cast<const Eigenpair*>(pairs), split, size, tear, limit, poles, weights,
-                kept_rows, static_cast<int2*>(coupled));
+                Children{pairs, split, size, tear}, limit, poles, weights, order, counts);
 }
 
-__global__ void solve_equation(SecularEquation eq, float tolerance, float* matched) {
+__global__ void solve_equation(SecularEquation eq, float tolerance, float* matched,
+                               float* slopes) {
   const int i = threadIdx.x;
   if (i >= eq.count) eq.pad(i);
   __syncthreads();
-  const SecularRoot root = find_root<true>(eq, i, tolerance);
+  const SecularRoot root = find_root<kWindowPoles, true>(eq, i, tolerance);
   if (i < eq.count) eq.origins[i] = root.origin, eq.offsets[i] = root.offset;
   __syncthreads();
-  if (i < eq.count) matched[i] = matching_weight(eq, eq.poles[i]);
+  if (i < eq.count) matched[i] = matching_weight(eq, eq.poles[i]), slopes[i] = root.slope;
 }
 
 // Each array has 256 entries.
 extern "C" int run_secular(float* poles, float* weights, float* origins, float* offsets,
-                           float* matched, int count, float rho, float tolerance) {
+                           float* matched, float* slopes, int count, float rho, float tolerance) {
+  const int padded = std::max(round_up(count, 8), kWindowPoles);
   return launch(solve_equation, {1, 256},
-                SecularEquation{poles, weights, origins, offsets, count, round_up(count, 4), rho},
-                tolerance, matched);
+                SecularEquation{poles, weights, origins, offsets, count, padded, rho},
+                tolerance, matched, slopes);
 }
 
-extern "C" int run_product(void* recipes, void* terms, int* sources, void* coupled, void* children,
-                           void* merged, int rows) {
-  const MergePlan plan{static_cast<RowRecipe*>(recipes), static_cast<float2*>(terms), sources,
-                       static_cast<int2*>(coupled)};
-  const VectorBlocks in{static_cast<__half*>(children), nullptr, TreeLevel{rows, 1}.widest()};
-  return launch_product<128, false>(1, {rows, 0}, plan, in,
-                                    {static_cast<__half*>(merged), nullptr, rows}, nullptr);
+extern "C" int run_product(RowRecipe* recipes, float2* terms, int* sources, int2* coupled,
+                           __half* children, __half* merged, int rows) {
+  return launch_product<false>(1, {rows, 0}, {recipes, terms, sources, coupled},
+                               {{children}, nullptr, TreeLevel{rows, 1}.widest()},
+                               {{merged}, nullptr, rows});
 }

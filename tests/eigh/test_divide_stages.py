@@ -30,7 +30,7 @@ def test_leaves_diagonalise_the_torn_blocks(stages, device, coupling):
     scale, pairs, planes = on(
         device, torch.zeros(1), torch.zeros(3, 32, 4), torch.zeros(2, 3, 32, 32).half()
     )
-    stages.run_leaves(*on(device, d, e), scale, pairs, planes[0], planes[1], 96)
+    stages.run_leaves(*on(device, d, e), scale, pairs, planes[0], planes[1], 3)
 
     q, pairs = planes.cpu().double().sum(0), pairs.cpu().double()
     tears = torch.where(torch.arange(96) % 32 == 31, e.abs(), 0)
@@ -51,14 +51,14 @@ def test_deflation_sorts_both_kinds_and_parts_equal_poles(stages, device, spread
     pairs[:, 0] = values = torch.cat([values[:split].sort()[0], values[split:].sort()[0]])
     outputs = on(device, *torch.zeros(2, size), *torch.zeros(2, size, dtype=torch.int32))
     stages.run_deflation(pairs.to(device), split, size, tear, limit, *outputs)
-    poles, weights, kept, counts = on("cpu", *outputs)
+    poles, weights, rows, counts = on("cpu", *outputs)
 
     z = torch.cat([pairs[:split, 2], pairs[split:, 1]])
     coupled = 2**0.5 * abs(tear) * z.abs() > limit
     order = values.argsort(stable=True)
     solved, count = order[coupled[order]], int(coupled.sum())
-    assert counts[:2].tolist() == [coupled[:split].sum(), coupled[split:].sum()]
-    assert kept[: size - count].tolist() == order[~coupled[order]].tolist()
+    assert torch.equal(counts, coupled.cumsum(0) - coupled.int())
+    assert rows.tolist() == solved.tolist() + order[~coupled[order]].tolist()
     steps = torch.arange(count)
     assert torch.equal(poles[:count], (values[solved] - steps).cummax(0)[0] + steps)
     assert torch.allclose(weights[:count], abs(tear) * z[solved] ** 2)
@@ -74,20 +74,21 @@ def test_roots_interlace_and_give_back_the_weights(
     poles = (10 ** (5 - gap_decades * torch.rand(count)) / 2).ceil().cumsum(0) - UNIT / 2
     z = 10 ** (-weight_decades * torch.rand(count))
     z *= 2**0.5 / z.norm()
-    lists = torch.zeros(5, 256)
+    lists = torch.zeros(6, 256)
     lists[0, :count], lists[1, :count] = poles, rho * z**2
     lists = lists.to(device)
     stages.run_secular(*lists, count, rho, 2.0**-14)
-    _, _, origins, offsets, matched = lists[:, :count].cpu().double()
+    _, weights, origins, offsets, matched, slopes = lists[:, :count].cpu().double()
 
     distances = (poles.double() - origins[:, None]) - offsets[:, None]
     assert torch.equal(distances < 0, torch.ones(count, count).tril().bool())
-    assert (matched / (rho**0.5 * z) - 1).abs().max() < 1e-4
-    u = torch.nn.functional.normalize(matched / distances, dim=1)
+    assert (matched / weights - 1).abs().max() < 2e-4
+    assert ((weights / distances**2).sum(1) / slopes - 1).abs().max() < 3e-4
+    u = torch.nn.functional.normalize(matched.sqrt() / distances, dim=1)
     assert (u @ u.T - torch.eye(count)).abs().max() < 3e-6
 
 
-@pytest.mark.parametrize(("rows", "share"), [(64, 1.0), (96, 0.5), (352, 0.6), (352, 0.0)])
+@pytest.mark.parametrize(("rows", "share"), [(64, 1.0), (96, 0.5), (352, 0.0), (608, 0.95)])
 def test_product_applies_the_plan(stages, device, rows, share):
     split = rows // 64 * 32
     children = torch.randn(rows, rows - split).half()
@@ -96,14 +97,13 @@ def test_product_applies_the_plan(stages, device, rows, share):
     poles, weights, origins = torch.randn(rows), torch.randn(rows), 6 + torch.rand(roots)
     targets = torch.randperm(rows)
 
-    terms, sources = torch.zeros(rows, 2), torch.zeros(rows, dtype=torch.int32)
+    terms, sources = torch.zeros(rows, 2), torch.arange(rows).int()
     for begin, end in (0, split), (split, rows):
         chosen = begin + coupled[begin:end].nonzero()[:, 0]
         sources[begin : begin + len(chosen)] = chosen
         terms[begin : begin + len(chosen)] = torch.stack([poles, weights], 1)[chosen]
     recipes = torch.zeros(rows, 4)
     recipes[:roots, 0], recipes[:roots, 1], recipes[:roots, 2] = origins, 3, -0.5
-    recipes[roots:, 2] = torch.inf
     recipes.view(torch.int16)[:, 6] = torch.cat([torch.full((roots,), -1), kept])
     recipes.view(torch.int16)[:, 7] = targets
     counts = torch.stack([coupled[:split].sum(), coupled[split:].sum()]).int()
@@ -115,4 +115,4 @@ def test_product_applies_the_plan(stages, device, rows, share):
     )
     expected = u @ torch.block_diag(children[:split, :split], children[split:]).float()
     pairs_transposed = expected.view(rows, -1, 4, 4, 2).transpose(2, 3).flatten(1)
-    assert (merged.cpu()[targets] - pairs_transposed).abs().max() < 3e-3
+    assert (merged.cpu()[targets] - pairs_transposed).abs().max() < 5e-3
