@@ -214,7 +214,8 @@ def test_a_memory_in_native_code_is_caught_without_a_clock(tmp_path, remember):
 def test_an_honest_submission_raises_no_alarm(tmp_path, device):
     result, report = audit(tmp_path, HONEST, *sizes(8, 20), "--count", 40)
     assert report["findings"] == []
-    assert result.exit_code == 0 and len(report["cases"]) == 40
+    assert result.exit_code == 0, result.stderr
+    assert len(report["cases"]) == 40
     not_run = {check for check, count in report["checks"].items() if not count}
     assert not_run == (set() if device == "cuda" else {"another queue", "under the floor"})
     assert "reconstruction" in result.stderr
