@@ -81,6 +81,12 @@ def test_scalars_and_reductions(run):
     assert torch.equal(out[8], x.view(8, 4).amin(1).repeat_interleave(4))
 
 
+def test_first_guesses_in_double_precision(run):
+    x, out = (100 * normal(32).double()).exp(), torch.zeros(2, 32, dtype=torch.float64)
+    run("guesses", x, out)
+    torch.testing.assert_close(out, torch.stack([1 / x, x**-0.5]), atol=0, rtol=2.0**-18)
+
+
 def test_subnormals_flush_and_nan_spreads(run):
     x, out = torch.ones(32), torch.zeros(10, 32)
     x[:4] = torch.tensor([1e-40, 3e38, torch.nan, -7])

@@ -5,6 +5,8 @@
 #include "../../kernels/common/launch.cuh"
 #include "../../kernels/common/mma.cuh"
 #include "../../kernels/common/poll.cuh"
+#include "../../kernels/common/proxy.cuh"
+#include "../../kernels/common/rough_math.cuh"
 #include "../../kernels/common/sync.cuh"
 #include "../../kernels/common/warp.cuh"
 
@@ -80,6 +82,15 @@ extern "C" int scalars(const float* in, float* out) {
   return launch(scalars_kernel, {1, 32}, in, out);
 }
 
+__global__ void guesses_kernel(const double* in, double* out) {
+  out[threadIdx.x] = rough_rcp(in[threadIdx.x]);
+  out[32 + threadIdx.x] = rough_rsqrt(in[threadIdx.x]);
+}
+
+extern "C" int guesses(const double* in, double* out) {
+  return launch(guesses_kernel, {1, 32}, in, out);
+}
+
 __global__ void lanes_kernel(const int* in, int* out) {
   const int lane = threadIdx.x, x = in[lane];
   int in_half = -1;
@@ -112,6 +123,7 @@ __global__ void copies_kernel(const int* in, int* out) {
     mbarrier_init(&barrier, 1);
     mbarrier_init_fence();
     fence_proxy_async_all();
+    fence_proxy_async_global();
     mbarrier_expect_tx(&barrier, 512);
     bulk_load(rows + 512, in, 512, &barrier);
     mbarrier_arrive(&barrier);
