@@ -31,6 +31,8 @@ _TIMING = "popkit.harness.timing"
 # The quick protocol: this many turns for each submission and case, each about this long.
 _TURNS = 3
 _TURN_SECONDS = 0.025
+# A standard error above this share of the mean is remarked on.
+_UNSTEADY = 0.03
 # The ranked protocol: the most repeats, and the sum of samples at which they stop.
 _RANKED = {"repeats": 1000, "limit": 30.0}
 _WARM_UP = {"first": {"repeats": 20, "limit": 0.1}, "every": {"repeats": 1000, "limit": 0.5}}
@@ -68,6 +70,8 @@ def run_benchmarks(
     for run in runs:
         run.protocol = ("" if board.reference else "evaluator ") + ("ranked" if ranked else "quick")
         run.secret, run.score = secret, score(board, run.cases)
+        if any(case.stats and case.stats.err > _UNSTEADY * case.stats.mean for case in run.cases):
+            run.notes.append("Some samples vary widely; is another process using the card?")
         run.finish()
     return runs
 

@@ -12,7 +12,7 @@ from popkit.harness.runs import (
     attempt,
     blank_results,
     describe_case,
-    fits,
+    fitting_cases,
     load_submission,
     new_run,
     quiet,
@@ -57,10 +57,7 @@ def run_profile(
             "profile", board, submission, worker.machine(), blank_results(cases, "benchmark")
         )
         require_gpu(run.machine, "profiling")
-        costs = worker.survey([case.spec for case in cases])
-        runnable = [
-            c for c, cost in zip(run.cases, costs, strict=True) if fits(c, cost, run.machine)
-        ]
+        runnable = fitting_cases(worker, run, run.cases)
         progress(f"importing {submission.path}")
         clock = Clock(board.timeouts.benchmark, timeout)
         for position, case in enumerate(runnable if load_submission(worker, run) else ()):

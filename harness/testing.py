@@ -11,7 +11,7 @@ from popkit.harness.runs import (
     attempt,
     blank_results,
     describe_case,
-    fits,
+    fitting_cases,
     load_submission,
     new_run,
     quiet,
@@ -46,10 +46,7 @@ def run_tests(
         run = new_run("test", board, submission, worker.machine(), cases)
         if not run.machine.gpu:
             _cut_down(run, board, sanitize)
-        costs = worker.survey([case.spec for case in run.cases])
-        runnable = [
-            c for c, cost in zip(run.cases, costs, strict=True) if fits(c, cost, run.machine)
-        ]
+        runnable = fitting_cases(worker, run, [case for case in cases if not case.message])
         progress(f"importing {submission.path}")
         if load_submission(worker, run):
             _run_cases(worker, run, runnable, timeout, progress)
@@ -68,13 +65,15 @@ def _cut_down(run: Run, board: Board, sanitize: bool) -> None:
     reason = "Under ASan and UBSan, with shuffled warps" if sanitize else "No GPU"
     run.notes.append(f"{reason}: torch runs on the CPU, and CUDA source under the emulator.")
     for case in run.cases:
-        if case.index is not None and case.group == "test":
+        if case.group == "benchmark":
+            case.message = "a ranked shape needs a GPU"
+        elif case.index is not None:
             limits = {k: v for k, v in board.cpu_limits.items() if case.spec.get(k, 0) > v}
             if limits:
                 case.cut_from, case.spec = case.spec, case.spec | limits
-    if count := sum(case.cut_from is not None for case in run.cases):
+    if any(case.cut_from for case in run.cases):
         caps = ", ".join(f"{key} ≤ {limit}" for key, limit in board.cpu_limits.items())
-        run.notes.append(f"{count} of the cases were cut down to {caps}; --spec runs any size.")
+        run.notes.append(f"Cases marked (cut) were cut down to {caps}; --spec runs any size.")
 
 
 def _run_cases(
@@ -84,9 +83,6 @@ def _run_cases(
     clock = Clock(CPU_SECONDS if on_cpu else board.timeouts.test, timeout)
     shapes_seen = set()
     for position, case in enumerate(cases):
-        if on_cpu and case.group == "benchmark":
-            case.message = "a ranked shape needs a GPU"
-            continue
         if on_cpu and case.index is not None and clock.left() < 0:
             case.message = "out of time on the CPU; pick it with --case"
             continue

@@ -25,7 +25,7 @@ from popkit.task.board import Board
 from popkit.task.cases import Case, select_cases
 from popkit.task.errors import InputError
 from popkit.task.folders import TASK_FILE
-from popkit.task.project import find_board
+from popkit.task.project import find_board, find_project
 from popkit.task.spec import Spec
 from popkit.tools.header import intended_header
 
@@ -40,6 +40,10 @@ def board_for(
     """The board named by `leaderboard`, or else by the file's header."""
     path, folder = Path(file), Path(problem) if problem else None
     text = Submission.read(path).source.decode(errors="replace")
+    project = find_project(path.parent)
+    for board in project.boards.values() if project else ():
+        if board.entry and board.entry.resolve() == path.resolve():
+            raise InputError(f"{path} is a source: run `popkit bundle`, and give {board.bundle}")
     name = leaderboard.lower() if leaderboard else intended_header(text).leaderboard
     if name is None and not (folder and (folder / TASK_FILE).is_file()):
         raise InputError(

@@ -55,7 +55,7 @@ def status_cell(case: CaseResult) -> Text:
 
 
 def percent(share: float) -> str:
-    return f"{share:.1%}" if share < 100 else f"{share:.2g}×"
+    return f"{share:.1%}" if share < 10 else f"{float(f'{share:.2g}'):g}×"
 
 
 def margin_cell(case: CaseResult, *, named: bool = True) -> Text:

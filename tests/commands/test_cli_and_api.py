@@ -66,6 +66,8 @@ def test_the_api_tests_and_records(tmp_path):
         import multiprocessing
         from reference import ref_kernel as custom_kernel
         child = multiprocessing.get_context("spawn").Process(target=exec, args=["import task"])
+        assert os.path.isfile(os.environ["CUTLASS_PATH"] + "/include/cutlass/cutlass.h")
+        assert os.environ["CUTLASS_PATH"] + "/include" in os.environ["CPLUS_INCLUDE_PATH"]
         child.start(); child.join(); assert child.exitcode == 0
         """
     run = api.test(submission(tmp_path / "a.py", body), cases=[0])
@@ -81,3 +83,5 @@ def test_a_run_of_a_stale_bundle_says_so(tmp_path, monkeypatch):
     assert popkit("bundle").exit_code == 0
     write(entry, entry.read_text() + "TILE = 2\n")
     assert any("STALE" in note for note in api.test("out.py", cases=[0]).notes)
+    with pytest.raises(api.InputError, match="is a source"):
+        api.test("entry.py")

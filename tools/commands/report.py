@@ -37,5 +37,5 @@ def command(
     if not records:
         raise InputError("no such runs are recorded; `popkit bench` makes some")
     write_atomically(output, report_page(records))
-    console(json_path).print(safe(f"Wrote {output}, from {len(records)} runs."))
+    console(json_path).print(safe(f"Wrote {output}; runs in it: {len(records)}."))
     write_json(json_path, {"report": output, "runs": len(records)})
