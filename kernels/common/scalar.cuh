@@ -151,15 +151,14 @@ __device__ __forceinline__ void store_pack(T* to, const Pack<T, kCount>& pack) {
   *reinterpret_cast<Pack<T, kCount>*>(to) = pack;
 }
 
-// Folds step(index, sum) over kCount indices in up to four independent sums, to hide latency.
+// Folds step(index, sum) over kCount indices in up to two independent sums, to hide latency.
 template <int kCount, class T, class Step>
 __device__ __forceinline__ T interleaved_sum(Step step, T start = 0) {
-  constexpr int kChains = kCount >= 12 ? 4 : kCount >= 6 ? 2 : 1;
+  constexpr int kChains = kCount >= 6 ? 2 : 1;
   T sums[kChains] = {start};
 #pragma unroll
   for (int i = 0; i < kCount; ++i)
     sums[i % kChains] = step(i, i > 0 && i < kChains ? T(0) : sums[i % kChains]);
-  if constexpr (kChains == 4) return (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  else if constexpr (kChains == 2) return sums[0] + sums[1];
+  if constexpr (kChains == 2) return sums[0] + sums[1];
   else return sums[0];
 }

@@ -2,6 +2,7 @@
 
 import torch
 
+from ..common.allocate import empty_matrices, empty_values
 from ..common.loader import Library
 from ..common.source import cuda_source
 
@@ -17,6 +18,6 @@ def solve_small(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     triangle is read. A matrix with NaN or Inf there gives NaN throughout, for itself alone.
     """
     batch, n, _ = a.shape
-    q, values = torch.empty_like(a), a.new_empty(batch, n)
+    q, values = empty_matrices(a, batch, n, n), empty_values(a, batch, n, torch.float32)
     _SMALL.small_eigh_solve(a, q, values, batch, n)
     return q, values

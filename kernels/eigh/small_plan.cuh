@@ -23,17 +23,14 @@ struct Plan {
   using Threads = Team<kThreads>;
   static_assert(kSlots % 4 == 0 && 4 * kProbes <= N && N <= 64);
 
-  // The reduction is unrolled while its code stays within the instruction cache. Otherwise a loop
-  // drops kStage finished slots at a time.
-  static constexpr bool kUnrolled = kParts == 1 && N <= (kIsComplex<T> ? 16 : 32);
+  // With more probes than parts the plan is for latency: the reduction is unrolled, and a second
+  // warp follows it, multiplying the reflectors together. Loops drop kStage slots at a time.
+  static constexpr bool kUnrolled = kProbes > kParts;
+  static_assert(!kUnrolled || (N == 32 && kParts == 1 && !kIsComplex<T>));
   static constexpr int kStage = kSlots >= 32 ? kSlots / 4 : 4;
 
-  // A warp that holds no row multiplies the reflectors together while the reduction still runs.
-  static constexpr bool kHasFollowers = kProbes > kParts;
-  static_assert(!kHasFollowers || (kUnrolled && N == 32));
-
   // The rare pass in double precision may spill, rather than cost every matrix its occupancy.
-  static constexpr int kRegisters = sizeof(T) > 4 || kHasFollowers ? 256 : N >= 32 ? 168 : 96;
+  static constexpr int kRegisters = sizeof(T) > 4 || kUnrolled ? 256 : N >= 32 ? 168 : 96;
   static constexpr int kMinBlocks = 65536 / kRegisters / Threads::kBlockThreads;
 
   // Products of whole matrices go to the tensor cores, whose loads want padded rows.
@@ -70,6 +67,7 @@ struct Plan {
     alignas(16) T column[kVectorLength], image[kVectorLength];  // This step's x and A v.
     Step steps[N];
     Spectrum<R, N> spectrum;
+    unsigned char counts[kThreads];  // Of the first round of multisection.
     unsigned scratch[Threads::kWarps];
   };
 };

@@ -6,8 +6,8 @@
 //
 // A thread holds one row, or a part of one. A step has two exchanges through shared memory, of x
 // and of A v. Every thread then forms the inner products by itself, which is quicker than a tree of
-// shuffles. Registers need fixed indices, so either all steps are unrolled or, where that code would
-// be too long, each row slides down its registers and the step's column is always in slot 0.
+// shuffles. Registers need fixed indices, so either all steps are unrolled, or each row
+// slides down its registers and the step's column is always in slot 0.
 #pragma once
 #include "../common/sync.cuh"
 #include "small_plan.cuh"
@@ -20,14 +20,14 @@ using Constant = std::integral_constant<int, kValue>;
 // Unrolled steps can stop only at a multiple of eight; on the padding they change nothing.
 template <class P>
 __device__ __forceinline__ int reduced_order(int n) {
-  return P::kUnrolled ? min(round_up(n, 8), P::N) : n;
+  return P::kUnrolled ? round_up(n, 8) : n;
 }
 
 // The last step of a real matrix would only change a sign, and is left out.
 template <class P>
 constexpr int kSkippedSteps = kIsComplex<typename P::Scalar> ? 0 : 1;
 
-// Followers take the reflectors in groups: step 1, steps 2 to 5, and so on, so that the last group
+// The following warp takes the reflectors in groups: step 1, steps 2 to 5, and so on, so that the last group
 // is short. Each group has a named barrier of its own, and the reduction never waits.
 __device__ __forceinline__ int handover_barrier(int h) { return 1 + (h + 2) / 4; }
 __device__ __forceinline__ bool opens_group(int h) { return h == 1 || h % 4 == 2; }
@@ -126,24 +126,16 @@ struct Reduction {
     }
   }
 
-  __device__ void hand_over(int h) const {
-    if constexpr (P::kHasFollowers) {
-      __syncwarp();
-      barrier_arrive(handover_barrier(h), 64);
-    }
-  }
-
   template <int h = 1>
   __device__ __forceinline__ void run_unrolled(int order) {
     const bool last = h == P::N - 1 || (h % 8 == 7 && h == order - 1);
-    if (last && kSkippedSteps<P>) {
-      hand_over(h - 1);
-      return finish<h>(h);
+    if (!last) step<h, P::N>(h);
+    if (last || opens_group(h + 1)) {
+      __syncwarp();
+      barrier_arrive(handover_barrier(h), 64);
     }
-    step<h, P::N>(h);
-    if (opens_group(h + 1) || last) hand_over(h);
-    if constexpr (h < P::N - 1)
-      if (!last) run_unrolled<h + 1>(order);
+    if (last) finish<h>(h);
+    else if constexpr (h < P::N - 1) run_unrolled<h + 1>(order);
   }
 
   // Each loop serves the steps whose unfinished columns need more than a narrower window.
@@ -191,7 +183,7 @@ __device__ __forceinline__ void accumulate_reflectors(typename P::Workspace& w, 
     constexpr int kFirst = decltype(first)::value, kWidth = kSlots - kFirst;
 #pragma unroll 1
     for (int h = max(kFirst * kParts, 1); h < min((kFirst + P::kStage) * kParts, steps_end); ++h) {
-      if (P::kHasFollowers && opens_group(h)) barrier_sync(handover_barrier(h), 64);
+      if (P::kUnrolled && opens_group(h)) barrier_sync(handover_barrier(h), 64);
       const auto v = load_pack<kWidth>(w.reflectors[h] + part * P::kPartStride + kFirst);
       const T weight = -w.steps[h].tau * lane_sum<kParts>(interleaved_sum<kWidth, T>(
                            [&](int j, T sum) { return mul_add(row[kFirst + j], v[j], sum); }));

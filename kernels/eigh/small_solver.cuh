@@ -81,11 +81,11 @@ __device__ __forceinline__ Survey load_matrix(typename P::Workspace& w, const T*
 }
 
 // Newton-Schulz steps on w.vectors. Each squares the error, so the one that starts from an error
-// of about sqrt(eps) is the last. An exactly orthogonal matrix keeps its bits.
+// of about sqrt(N eps) is the last. An exactly orthogonal matrix keeps its bits.
 template <class P>
 __device__ __forceinline__ void orthogonalise(typename P::Workspace& w, int n) {
   using R = typename P::R;
-  constexpr R kLastError = sizeof(R) == 4 ? 0x1p-10 : 0x1p-25;
+  constexpr R kLastError = (sizeof(R) == 4 ? 0x1p-11 : 0x1p-26) * (P::N >= 32 ? 4 : 1);
   constexpr int kMostSteps = 10;  // More than singular values within one half of 1 can need.
   Tile<P, R> tile;
   bool wanted = true;
@@ -174,10 +174,10 @@ __global__ void __launch_bounds__(P::Threads::kBlockThreads, P::kMinBlocks)
   if (rank < P::N) w.steps[rank] = {0, 0, 0};
   const Survey survey = load_matrix<P>(w, problem.a + matrix * n * n, n, problem.upper);
   // The shuffle tells the compiler that a warp's lanes all have one role.
-  const int role = P::kHasFollowers ? __shfl_sync(kFullWarp, rank / P::kRowThreads, 0) : 0;
+  const int role = P::kUnrolled ? __shfl_sync(kFullWarp, rank / P::kRowThreads, 0) : 0;
   if (role == 0) reduce_to_tridiagonal<P>(w, n, power_of_two<R>(survey.shift));
-  if (!P::kHasFollowers) Threads::sync();
-  if (P::kHasFollowers ? role == 1 : problem.q != nullptr)
+  if (!P::kUnrolled) Threads::sync();
+  if (P::kUnrolled ? role == 1 : problem.q != nullptr)
     accumulate_reflectors<P>(w, n, rank % P::kRowThreads);
   Threads::sync();
 

@@ -78,29 +78,44 @@ __device__ __forceinline__ int count_below(const W* diagonal, const W* coupling_
          ((leading_word(determinant) >> 31 ^ top_signs ^ bottom_signs) & 1);
 }
 
-// Narrows each eigenvalue's bracket, kProbes + 1 times a round, until its middle is good to
-// tolerance * bound. Writes s.values and returns the number of rounds. The whole team calls.
+// Narrows each eigenvalue's bracket until its middle is good to tolerance * bound. In the first
+// round all share one bracket, and so all the team's probes; after it each has kProbes of its own.
+// Writes s.values and returns the number of rounds. The whole team calls.
 template <class P, class W>
-__device__ __forceinline__ int multisect(Spectrum<W, P::N>& s, W bound, W tolerance, int limit) {
+__device__ __forceinline__ int multisect(Spectrum<W, P::N>& s, unsigned char (&counts)[P::kThreads],
+                                         W bound, W tolerance, int limit) {
   constexpr int N = P::N, kProbes = P::kProbes;
   constexpr bool kInRegisters = N * sizeof(W) <= 256;
-  const int index = P::Threads::rank() / kProbes, probe = P::Threads::rank() % kProbes;
+  const int rank = P::Threads::rank(), index = rank / kProbes, probe = rank % kProbes;
   const unsigned probe_lanes = ((1u << kProbes) - 1) << (threadIdx.x % 32 - probe);
-  const auto diagonal = load_pack<N>(s.diagonal), squares = load_pack<N>(s.coupling_squared);
+  const auto held_diagonal = load_pack<N>(s.diagonal), held_squares = load_pack<N>(s.coupling_squared);
+  const W* const diagonal = kInRegisters ? held_diagonal.items : s.diagonal;
+  const W* const squares = kInRegisters ? held_squares.items : s.coupling_squared;
 
-  W lower = -bound, width = 2;  // The width is in units of the bound.
-  int rounds = 0;
+  W width = W(2) / P::kThreads;  // Of a bracket after this round, in units of the bound.
+  W lower = -bound, x = mul_add(W(rank), width * bound, lower);
 #pragma unroll 1
-  for (; width > 2 * tolerance && rounds < limit; ++rounds) {
+  for (int rounds = 1;; ++rounds) {
+    const int count = count_below<N, kInRegisters>(diagonal, squares, x);
+    int passed = 0;  // The probes that are not above the eigenvalue.
+    if (rounds == 1) {
+      counts[rank] = count;
+      P::Threads::sync();
+#pragma unroll
+      for (int stride = P::kThreads / 2; stride > 0; stride /= 2)
+        if (counts[passed + stride] <= index) passed += stride;
+    } else {
+      passed = kProbes == 1 ? count <= index
+                            : __popc(__ballot_sync(kFullWarp, count <= index) & probe_lanes);
+    }
+    lower = mul_add(W(passed), width * bound, lower);
+    if (width <= 2 * tolerance || rounds == limit) {
+      if (probe == 0) s.values[index] = mul_add(width / 2, bound, lower);
+      return rounds;
+    }
     width *= W(1) / (kProbes + 1);
-    const W step = width * bound, x = mul_add(W(probe + 1), step, lower);
-    const bool passed = count_below<N, kInRegisters>(kInRegisters ? diagonal.items : s.diagonal,
-                            kInRegisters ? squares.items : s.coupling_squared, x) <= index;
-    if constexpr (kProbes == 1) lower = passed ? x : lower;
-    else lower = mul_add(W(__popc(__ballot_sync(kFullWarp, passed) & probe_lanes)), step, lower);
+    x = mul_add(W(probe + 1), width * bound, lower);
   }
-  if (probe == 0) s.values[index] = mul_add(width / 2, bound, lower);
-  return rounds;
 }
 
 // The pivots' reciprocals in the factorisation of T - x from one corner, as ratios of minors, so
@@ -138,29 +153,30 @@ __device__ __forceinline__ void twisted_vector(Spectrum<W, P::N>& s, int j,
     down[m] = -s.coupling[m] * bottom.next(k, s.diagonal[m] - value, s.coupling_squared[(m + 1) % N]);
   }
 
-  // One word orders the pivots by size and carries the row and, in its lowest bit, the sign.
-  unsigned least[2] = {~0u, ~0u};
+  // Each pivot's leading word carries its row in the low byte. The least as an unsigned number is
+  // the smallest positive pivot, and the least as a signed one is the smallest negative pivot.
+  unsigned positive = ~0u;
+  int negative = INT32_MAX;
 #pragma unroll
   for (int k = 0; k < N; ++k) {
     W pivot = s.diagonal[k] - value;
     if (k > 0) pivot = mul_add(s.coupling[k], up[(k + N - 1) % N], pivot);
     if (k < N - 1) pivot = mul_add(s.coupling[(k + 1) % N], down[(k + 1) % N], pivot);
-    const unsigned word = leading_word(pivot);
-    least[k % 2] = min(least[k % 2], ((word << 1 | word >> 31) & ~0x7eu) | k << 1);
+    const unsigned word = __byte_perm(leading_word(pivot), k, 0x3214);
+    positive = min(positive, word), negative = min(negative, int(word));
   }
-  const unsigned key = min(least[0], least[1]);
-  const int twist = key >> 1 & 63;
-  const W gamma = from_leading_word<W>(key >> 1 | key << 31);
+  const unsigned least = positive << 1 <= unsigned(negative) << 1 ? positive : negative;
+  const W gamma = from_leading_word<W>(least);
+  const float twist = least & 63;  // Comparing floats gives a 1 or a 0 in one instruction.
 
   W above = 0, below = 0;
 #pragma unroll
-  for (int k = 0; k < N; ++k) {
-    const int m = N - 1 - k;
-    up[m] = above = mul_add(up[m], above, W(m == twist));
-    down[k] = below = mul_add(down[k], below, W(k == twist));
-  }
+  for (int k = N - 1; k >= 0; --k) up[k] = above = mul_add(up[k], above, W(k == twist));
 #pragma unroll
-  for (int k = 0; k < N; ++k) up[k] = mul_add(up[k], W(k != twist), down[k]);
+  for (int k = 0; k < N; ++k) {
+    up[k] = mul_add(down[k], below, up[k]);
+    below = mul_add(down[k], below, W(k == twist));
+  }
   const W inverse_length = reciprocal_root(
       interleaved_sum<N, W>([&](int k, W sum) { return mul_add(up[k], up[k], sum); }));
 #pragma unroll
@@ -204,7 +220,7 @@ __device__ __forceinline__ Attempt solve_isolated(typename P::Workspace& w, Spec
     s.coupling_squared[j] = abs_squared(s.coupling[j]);
   }
   Threads::sync();
-  const int rounds = multisect<P>(s, bound, tolerance, limit);
+  const int rounds = multisect<P>(s, w.counts, bound, tolerance, limit);
   Threads::sync();
   if (wanted && j < n) twisted_vector<P>(s, j, w.vectors);
   if (j >= n && j < P::N) {

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 
+from ..common.allocate import empty_matrices, empty_values
 from ..common.loader import finish_builds
 from ..common.solvers import (
     MAX_KERNEL_ORDER,
@@ -87,7 +88,7 @@ def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         assert vectors is not None
         return vectors, values
     dtype = a.dtype
-    vectors, values = torch.empty_like(a), a.new_empty(batch, n, dtype=REAL_DTYPES[dtype])
+    vectors, values = empty_matrices(a, batch, n, n), empty_values(a, batch, n, REAL_DTYPES[dtype])
     _UNITS[dtype].heev_solve(
         a, vectors, values, None, None, batch, n, False, _EPSILON[dtype], _MAX_ITERATIONS
     )

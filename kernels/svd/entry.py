@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 
+from ..common.allocate import empty_matrices, empty_values
 from ..common.loader import finish_builds
 from ..common.solvers import (
     MAX_KERNEL_ORDER,
@@ -96,8 +97,8 @@ def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch
         assert vh is not None
         return u, values, vh
     dtype, k = a.dtype, min(m, n)
-    u, vh = a.new_empty(batch, m, k), a.new_empty(batch, k, n)
-    values = a.new_empty(batch, k, dtype=REAL_DTYPES[dtype])
+    u, vh = empty_matrices(a, batch, m, k), empty_matrices(a, batch, k, n)
+    values = empty_values(a, batch, k, REAL_DTYPES[dtype])
     _UNITS[dtype].svd_solve(
         a, u, values, vh, None, None, batch, m, n, False, _LEAST_TOLERANCE[dtype], _MAX_SWEEPS
     )

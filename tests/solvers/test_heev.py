@@ -57,9 +57,9 @@ def test_a_matrix_that_reaches_the_limit_keeps_a_unitary_basis(device):
 @pytest.mark.parametrize(
     ("dtype", "case", "least", "most"),
     [
-        ("float32", "dense", 10, 23),
-        ("complex64", "repeated", 21, 49),
-        ("complex128", "dense", 23, 52),
+        ("float32", "dense", 8, 23),
+        ("complex64", "repeated", 19, 49),
+        ("complex128", "dense", 20, 52),
         ("float64", "rankone", 0, 5),
     ],
 )
