@@ -15,7 +15,7 @@ boards:
     ranking_by: geom
     timeouts: {test: 480, benchmark: 900, ranked: 900}
     timing: {first_seed_offset: 42, warm_up: every}
-    cpu_limits: {batch: 2, n: 192}
+    cpu_limits: {batch: 2, n: 352}
     tests:
       - {batch: 20, n: 32, cond: 1, seed: 53124}
       - {batch: 40, n: 176, cond: 1, seed: 3321}
