@@ -18,9 +18,9 @@ int apply_plan(void* rows, void* reflectors, void* scratch, int batch, int n, in
     return status;
 
   BoxMap row_map, panel_map;
-  if (int status = describe_boxes(row_map, static_cast<Scalar*>(rows), batch, m, 16)) return status;
+  if (int status = describe_boxes(row_map, static_cast<Scalar*>(rows), batch, m, 16 * Plan::kGroups)) return status;
   if (int status = describe_boxes(panel_map, panels, batch, m, Plan::kPanel)) return status;
-  LaunchConfig config{1, 32 * Plan::kWarps, Plan::kSmemBytes};
+  LaunchConfig config{1, Plan::kThreads, Plan::kSmemBytes};
   static const int resident = resident_blocks(apply_panels_kernel<Plan>, config);
   config.grid = std::min(resident, batch * ceil_div(m, 16 * Plan::kGroups));
   return launch(apply_panels_kernel<Plan>, config, row_map, panel_map, factors, batch, m);

@@ -16,6 +16,7 @@
 namespace {
 
 constexpr int kBlockRows = 32, kStripBlocks = 4, kWarps = 2 * kStripBlocks;
+constexpr int kThreads = 32 * (kWarps + kFeederWarps);
 constexpr int kChunk = 64, kStages = 3, kBoxBytes = kBlockRows * kBoxRowBytes;
 
 // kWindow is the number of row blocks that one block looks at, itself included.
@@ -50,16 +51,23 @@ struct Orthonormalizer {
     return chunk < chunks() ? chunk : chunk - chunks();
   }
 
-  __device__ __forceinline__ void order(int stage, Place place, int turn) const {
-    if (place.matrix >= batch) return;
-    const bool present = turn >= chunks() && turn < chunks() + kStages;
-    uint64_t* filled = shared.ring.expect(stage, present ? 0 : kSlots * kBoxBytes);
-    if (present) return;
-    int block = place.block;
-#pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot, block = block + 1 < blocks ? block + 1 : 0)
-      box_load(shared.stages[stage][slot], rows, place.matrix, block * kBlockRows,
-               chunk_at(turn) * kChunk, filled);
+  __device__ __forceinline__ void feed() const {
+    unsigned step = 0;
+    for (unsigned strip = blockIdx.x; locate(strip).matrix < batch; strip += gridDim.x) {
+      const Place place = locate(strip);
+#pragma unroll 1
+      for (int turn = 0; turn < 2 * chunks(); ++turn, ++step) {
+        const bool present = turn >= chunks() && turn < chunks() + kStages;
+        shared.ring.acquire(step);
+        uint64_t* filled = shared.ring.expect(step, present ? 0 : kSlots * kBoxBytes);
+        if (present) continue;
+        int block = place.block;
+#pragma unroll 1
+        for (int slot = 0; slot < kSlots; ++slot, block = block + 1 < blocks ? block + 1 : 0)
+          box_load(shared.stages[step % kStages][slot], rows, place.matrix, block * kBlockRows,
+                   chunk_at(turn) * kChunk, filled);
+      }
+    }
   }
 
   // Adds a chunk to this warp's half of the products of its rows with the window's.
@@ -147,58 +155,52 @@ struct Orthonormalizer {
     }
   }
 
-  __device__ __forceinline__ void run() const {
-    Place place = locate(blockIdx.x);
-    if (threadIdx.x == 0)
-#pragma unroll 1
-      for (int turn = 0; turn < kStages; ++turn) order(turn, place, turn);
+  __device__ __forceinline__ void work() const {
     unsigned step = 0;
-    for (unsigned strip = blockIdx.x + gridDim.x; place.matrix < batch; strip += gridDim.x) {
-      const Place next = locate(strip);
+    for (unsigned strip = blockIdx.x; locate(strip).matrix < batch; strip += gridDim.x) {
+      const Place place = locate(strip);
       const bool active = place.block + warp / 2 < blocks;
-      const auto leave = [&](int turn) {
-        shared.ring.leave(step++, [&](int stage) {
-          const int later = turn + kStages - 2 * chunks();
-          order(stage, later < 0 ? place : next, later < 0 ? turn + kStages : later);
-        });
-      };
-
       Accumulator products[kWindow][2] = {};
-      for (int turn = 0; turn < chunks(); ++turn) {
+#pragma unroll 1
+      for (int turn = 0; turn < chunks(); ++turn, ++step) {
         shared.ring.enter(step);
         if (active) correlate(products, step % kStages);
-        leave(turn);
+        shared.ring.leave(step);
       }
       Operand<1> c[2 * kWindow][2];
       swap_halves(c, products);
-      for (int turn = chunks(); turn < 2 * chunks(); ++turn) {
+#pragma unroll 1
+      for (int turn = chunks(); turn < 2 * chunks(); ++turn, ++step) {
         Accumulator sums[2][2] = {};
         shared.ring.enter(step);
         if (active) correct(sums, c, step % kStages);
-        leave(turn);
+        shared.ring.leave(step);
         if (active) put(sums, place, turn);
       }
-      place = next;
     }
     bulk_wait<0>();
   }
 };
 
 template <int kWindow>
-__global__ void __launch_bounds__(32 * kWarps)
+__global__ void __launch_bounds__(kThreads, 1)
     orthonormalize_kernel(const __grid_constant__ BoxMap rows, const __grid_constant__ BoxMap result,
                           int batch, int blocks) {
-  auto& shared = box_smem<typename Orthonormalizer<kWindow>::Shared>();
+  using Role = Orthonormalizer<kWindow>;
+  auto& shared = box_smem<typename Role::Shared>();
   shared.ring.init();
-  Orthonormalizer<kWindow>{shared, rows, result, batch, blocks, uniform_warp(), int(threadIdx.x % 32)}
-      .run();
+  work_and_feed<kWarps>(
+      [&](int warp) { Role{shared, rows, result, batch, blocks, warp, int(threadIdx.x % 32)}.work(); },
+      [&](int feeder) {
+        if (feeder == 0) Role{shared, rows, result, batch, blocks, 0, 0}.feed();
+      });
 }
 
 template <int kWindow>
 int launch_window(const BoxMap& rows, const BoxMap& result, int batch, int blocks) {
   const int grid = std::min(sm_count(), batch * ceil_div(blocks, kStripBlocks));
   const size_t bytes = sizeof(typename Orthonormalizer<kWindow>::Shared) + kBoxAlignment;
-  return launch(orthonormalize_kernel<kWindow>, {grid, 32 * kWarps, bytes}, rows, result, batch, blocks);
+  return launch(orthonormalize_kernel<kWindow>, {grid, kThreads, bytes}, rows, result, batch, blocks);
 }
 
 }  // namespace

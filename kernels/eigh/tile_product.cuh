@@ -45,9 +45,12 @@ struct TileMultiplier {
   __device__ __forceinline__ void product(Tile tile, const BoxMap& left, const BoxMap& right,
                                           int planes, Visit visit) {
     const int warp = uniform_warp(), lane = threadIdx.x % 32, turns = planes * ceil_div(m, kDepth);
-    const auto order = [&](int stage, int turn) {
-      if (turn >= turns) return;
-      uint64_t* filled = shared.ring.expect(stage, 4 * kBoxBytes);
+    const unsigned first_step = step;
+    const auto order = [&](int turn) {
+      if (threadIdx.x != 0 || turn >= turns) return;
+      const int stage = (first_step + turn) % kStages;
+      shared.ring.acquire(first_step + turn);
+      uint64_t* filled = shared.ring.expect(first_step + turn, 4 * kBoxBytes);
       const int k = (turn >> (planes - 1)) * kDepth, plane = tile.matrix * planes + (turn & (planes - 1));
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
@@ -57,9 +60,8 @@ struct TileMultiplier {
                  kRight == Use::kRight ? column : k, filled);
       }
     };
-    if (threadIdx.x == 0)
 #pragma unroll 1
-      for (int turn = 0; turn < kStages; ++turn) order((step + turn) % kStages, turn);
+    for (int turn = 0; turn < kStages - 1; ++turn) order(turn);
 
     TileSums sums = {};
     for (int turn = 0; turn < turns; ++turn) {
@@ -77,9 +79,10 @@ struct TileMultiplier {
           for (int i = 0; i < 2; ++i) multiply_add(sums[i][j], a[i], b);
         }
       }
-      shared.ring.leave(step++, [&](int stage) { order(stage, turn + kStages); });
+      shared.ring.leave(step++);
+      order(turn + kStages - 1);
+      __syncwarp();
     }
-    __syncthreads();  // The ring is free for the next tile.
     for_own_pairs(sums, tile, visit);
   }
 };

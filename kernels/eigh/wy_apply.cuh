@@ -6,9 +6,9 @@
 // first reflector, so columns are counted from the right, in chunks of 128 bytes, and a chunk of X
 // is fetched when the first panel that touches it comes up. X is read once and written once.
 //
-// A warp owns 16 rows, and moves them itself; kSplit warps that share rows take turns at the chunks
-// and add their W through shared memory. Blocks are persistent, and a ring of two panels runs on
-// from one strip to the next.
+// A warp owns 16 rows; kSplit warps that share rows take turns at the chunks, and add their W
+// through shared memory. Blocks are persistent. One feeder keeps a ring of panels full, another a
+// ring of chunks of X, in which a warp leaves the previous strip's chunk as it takes the new one.
 //
 // With fp16 scalars, X and W are rounded once a panel; the diagonal of T, which is most of it, is
 // applied in fp32. With fp32 scalars every product is split in three, and X stays in fp32.
@@ -27,15 +27,16 @@ struct StripPlan {
   static_assert(kChunk % kPanel == 0 && kChunks % kSplit == 0);
 
   using Factor = PanelFactor<kPanel, kPlanes>;
-  using Box = char[16 * kBoxRowBytes];
+  static constexpr int kTileRowBytes = 16 * kBoxRowBytes, kRowStages = 4;
   struct Shared {
-    Box panels[2][kChunks][kPanel / 16];
-    Box inbox[kWarps], outbox[kWarps][2];
+    char panels[2][kChunks][kPanel / 16][kTileRowBytes];
+    char rows[kRowStages][kGroups][kTileRowBytes];
     Factor factors[2];
     float4 parts[2][kSplit > 1 ? kWarps : 1][kSplit > 1 ? kPanel / 16 : 1][2][32];
-    BoxRing<2, kWarps> ring;
-    uint64_t delivered[kWarps];
+    BoxRing<2, kWarps> panel_ring;
+    BoxRing<kRowStages, kGroups> row_ring;
   };
+  static constexpr int kThreads = 32 * (kWarps + (kWarps == 8 ? kFeederWarps : 2));
   static constexpr size_t kSmemBytes = sizeof(Shared) + kBoxAlignment;
 };
 
@@ -56,7 +57,7 @@ struct StripTile<__half> {
   __device__ void close(const Accumulator& c) { held = to_operand<1>(c); }
   __device__ void load(char* box, int k, int lane) { held = BoxReader<Use::kLeft>(box, lane)(0, k); }
   __device__ void store(char* box, int k, int lane) const {
-    stmatrix(box + box_offset(lane % 16, 32 * k + (lane & 16)), held.plane[0]);
+    stmatrix(BoxReader<Use::kLeft>(box, lane).address ^ 32 * k, held.plane[0]);
   }
 };
 
@@ -71,14 +72,87 @@ struct StripTile<float> {
   __device__ void store(char* box, int k, int lane) const { held.store_in_box(box, k, lane); }
 };
 
-// One warp's view of the work. Panels, like chunks, are counted from the right.
+// What a block has to do. Panels, like chunks, are counted from the right.
+template <class Plan>
+struct StripSchedule {
+  static constexpr int kChunk = Plan::kChunk, kPanelsInChunk = kChunk / Plan::kPanel;
+  static constexpr int kRows = 16 * Plan::kGroups;
+  int batch, m;
+
+  __device__ int chunks() const { return ceil_div(unsigned(m), kChunk); }
+  __device__ int column_of(int chunk) const { return (chunks() - 1 - chunk) * kChunk; }
+  __device__ unsigned strips_in_matrix() const { return ceil_div(unsigned(m), kRows); }
+  __device__ int own_strips() const {
+    return ceil_div(batch * strips_in_matrix() - blockIdx.x, gridDim.x);
+  }
+  __device__ int matrix_of(int own) const { return (blockIdx.x + own * gridDim.x) / strips_in_matrix(); }
+  __device__ int row_of(int own) const {
+    return (blockIdx.x + own * gridDim.x) % strips_in_matrix() * kRows;
+  }
+
+  __device__ __forceinline__ void feed_panels(typename Plan::Shared& shared, const BoxMap& reflectors,
+                                              const typename Plan::Factor* factors) const {
+    constexpr int kShortChunks = 4;
+    const int panels = chunks() * kPanelsInChunk, strips = own_strips();
+    const auto for_boxes = [&](int panel, auto visit) {
+#pragma unroll 1
+      for (int chunk = 0; chunk <= panel / kPanelsInChunk; ++chunk)
+        visit(chunk, (panels - 1 - panel) * Plan::kPanel, column_of(chunk));
+    };
+    unsigned step = 0;
+    for (int own = 0; own < strips; ++own) {
+      const int matrix = matrix_of(own);
+      // The first panels are too short to hide a wait for device memory.
+#pragma unroll 1
+      for (int panel = 2; own > 0 && panel < min(panels, kShortChunks * kPanelsInChunk); ++panel)
+        for_boxes(panel, [&](int, int row, int column) {
+          box_prefetch_l2(reflectors, matrix, row, column);
+        });
+#pragma unroll 1
+      for (int panel = 0; panel < panels; ++panel, ++step) {
+        const uint32_t bytes = (panel / kPanelsInChunk + 1) * sizeof shared.panels[0][0];
+        shared.panel_ring.acquire(step);
+        uint64_t* filled = shared.panel_ring.expect(step, bytes + sizeof *factors);
+        bulk_load(&shared.factors[step % 2], factors + int64_t(matrix + 1) * panels - 1 - panel,
+                  sizeof *factors, filled);
+        for_boxes(panel, [&](int chunk, int row, int column) {
+          box_load(shared.panels[step % 2][chunk], reflectors, matrix, row, column, filled);
+        });
+      }
+    }
+  }
+
+  // After the last strip comes an empty one, for which the warps trade in their last results.
+  __device__ __forceinline__ void feed_rows(typename Plan::Shared& shared, const BoxMap& rows) const {
+    const int loads = own_strips() * chunks();
+#pragma unroll 1
+    for (int step = 0; step < loads + chunks() + Plan::kRowStages; ++step) {
+      const void* box = shared.rows[step % Plan::kRowStages];
+      const int done = step - Plan::kRowStages - chunks();
+      shared.row_ring.acquire(step);
+      if (done >= 0) {
+        const int own = done / chunks();
+        box_store(rows, matrix_of(own), row_of(own), column_of(done % chunks()), box);
+        bulk_commit();
+      }
+      if (step >= loads + chunks()) continue;
+      bulk_wait_read<0>();
+      uint64_t* filled = shared.row_ring.expect(step, step < loads ? sizeof shared.rows[0] : 0);
+      const int own = step / chunks();
+      if (step < loads)
+        box_load(box, rows, matrix_of(own), row_of(own), column_of(step % chunks()), filled);
+    }
+    bulk_wait<0>();
+  }
+};
+
 template <class Plan>
 struct StripWarp {
   static constexpr int kPanel = Plan::kPanel, kChunk = Plan::kChunk, kSplit = Plan::kSplit;
   static constexpr int kPlanes = Plan::kPlanes, kOwnChunks = Plan::kChunks / kSplit;
   static constexpr int kPanelTiles = kPanel / 16, kChunkTiles = kChunk / 16;
-  static constexpr int kBoxBytes = sizeof(typename Plan::Box);
-  static constexpr bool kStaircase = kPanel == kChunk;  // A panel's leftmost chunk is triangular.
+  // Whether the leftmost chunk that a warp has of a panel is always triangular.
+  static constexpr bool kStaircase = kPanel == kChunk && kSplit == 1;
   using Factor = typename Plan::Factor;
   using Tiles = StripTile<typename Plan::Scalar>[kChunkTiles];
   using Across = BoxReader<Use::kRightTransposed, kPlanes>;
@@ -87,56 +161,16 @@ struct StripWarp {
   using Weights = Operand<kPlanes>[kPanelTiles];
 
   typename Plan::Shared& shared;
-  const BoxMap &rows, &reflectors;
-  const Factor* factors;
-  int batch, m, warp, lane;
+  int chunks, warp, lane;
+  unsigned step = 0;        // Of the ring of panels.
+  unsigned first_trade = 0;  // The step of the ring of rows at which this strip starts.
+  Tiles x[kOwnChunks];       // What the first strip trades in is never stored.
+
+  __device__ StripWarp(typename Plan::Shared& shared, int chunks, int warp)
+      : shared(shared), chunks(chunks), warp(warp), lane(pinned(threadIdx.x % 32)) {}
 
   __device__ int turn() const { return unsigned(warp) % kSplit; }
-  __device__ int chunks() const { return ceil_div(unsigned(m), kChunk); }
-  __device__ int panels() const { return chunks() * (kChunk / kPanel); }
-  __device__ int column_of(int chunk) const { return (chunks() - 1 - chunk) * kChunk; }
-  __device__ static int newest_chunk(unsigned panel) { return panel * kPanel / kChunk; }
-
-  struct Place {
-    int matrix, row;  // Of this warp's rows, which may lie past the matrix or the batch.
-  };
-  __device__ Place locate(unsigned strip) const {
-    const unsigned strips = ceil_div(unsigned(m), 16 * Plan::kGroups);
-    return {int(strip / strips), 16 * int(strip % strips * Plan::kGroups + unsigned(warp) / kSplit)};
-  }
-
-  // By one lane.
-  __device__ __forceinline__ void order_panel(int stage, int matrix, int panel) const {
-    if (matrix >= batch) return;
-    const int live = newest_chunk(panel) + 1, index = panels() - 1 - panel;
-    uint64_t* filled = shared.ring.expect(stage, live * kPanelTiles * kBoxBytes + sizeof(Factor));
-#pragma unroll 1
-    for (int chunk = 0; chunk < live; ++chunk)
-      box_load(shared.panels[stage][chunk], reflectors, matrix, index * kPanel, column_of(chunk),
-               filled);
-    bulk_load(&shared.factors[stage], factors + int64_t(matrix) * panels() + index, sizeof(Factor),
-              filled);
-  }
-
-  __device__ __forceinline__ void order_rows(Place place, int chunk) const {
-    __syncwarp();
-    if (lane != 0 || place.matrix >= batch) return;
-    mbarrier_arrive_expect_tx(&shared.delivered[warp], kBoxBytes);
-    box_load(shared.inbox[warp], rows, place.matrix, place.row, column_of(chunk),
-             &shared.delivered[warp]);
-  }
-
-  // The first panels of a strip are too short to hide a wait for device memory.
-  __device__ __forceinline__ void prefetch(Place place) const {
-    if (lane != 0 || place.matrix >= batch) return;
-#pragma unroll 1
-    for (int chunk = turn() + kSplit; chunk < chunks() / 2; chunk += kSplit)
-      box_prefetch_l2(rows, place.matrix, place.row, column_of(chunk));
-    const int panel = warp + 1, index = panels() - 1 - panel;
-#pragma unroll 1
-    for (int chunk = 0; 2 * panel < panels() && chunk <= newest_chunk(panel); ++chunk)
-      box_prefetch_l2(reflectors, place.matrix, index * kPanel, column_of(chunk));
-  }
+  __device__ int group() const { return unsigned(warp) / kSplit; }
 
   // W += X V' for one chunk.
   template <bool kTriangular>
@@ -169,7 +203,7 @@ struct StripWarp {
   __device__ __forceinline__ void share(Sums& w, int stage) const {
 #pragma unroll
     for (int r = 0; r < kPanelTiles; ++r) w[r].store(shared.parts[stage][warp][r], lane);
-    barrier_sync(1 + unsigned(warp) / kSplit, 32 * kSplit);
+    barrier_sync(1 + group(), 32 * kSplit);
 #pragma unroll
     for (int r = 0; r < kPanelTiles; ++r) {
       if constexpr (kSplit == 2) {
@@ -200,90 +234,81 @@ struct StripWarp {
     }
   }
 
-  // Sends off this warp's i-th chunk.
-  __device__ __forceinline__ void put(Place place, const Tiles& x, int i) const {
-    if (lane == 0) i == 0 ? bulk_wait_read<0>() : bulk_wait_read<1>();
+  // Trades this warp's i-th chunk for that of the next strip.
+  __device__ __forceinline__ void trade(int i) {
+    const unsigned row_step = first_trade + kSplit * i + turn();
+    char* box = shared.rows[row_step % Plan::kRowStages][group()];
+    shared.row_ring.enter(row_step);
+    Tiles fresh;
+#pragma unroll
+    for (int k = 0; k < kChunkTiles; ++k) fresh[k].load(box, k, lane);
     __syncwarp();
 #pragma unroll
-    for (int k = 0; k < kChunkTiles; ++k) x[k].store(shared.outbox[warp][i % 2], k, lane);
+    for (int k = 0; k < kChunkTiles; ++k) x[i][k].store(box, k, lane), x[i][k] = fresh[k];
     fence_proxy_async();
-    __syncwarp();
-    if (lane != 0) return;
-    box_store(rows, place.matrix, place.row, column_of(kSplit * i + turn()),
-              shared.outbox[warp][i % 2]);
-    bulk_commit();
+    shared.row_ring.leave(row_step);
   }
 
-  // Applies one panel. If `fresh`, its newest chunk of X is waiting in the inbox.
-  template <class Callback>
-  __device__ __forceinline__ void apply(Tiles (&x)[kOwnChunks], Place place, int stage, int panel,
-                                        bool fresh, Callback inbox_free) const {
-    const int own_newest = newest_chunk(panel) - turn();
+  template <int kHeld>
+  __device__ __forceinline__ void apply_panel() {
+    const int stage = step % 2;
     const Across across(shared.panels[stage][turn()], lane);
     const Down down(shared.panels[stage][turn()], lane);
     Sums w = {};
 #pragma unroll
-    for (int i = 0; i < kOwnChunks; ++i) {
-      if (kSplit * i == own_newest && fresh)
-#pragma unroll
-        for (int k = 0; k < kChunkTiles; ++k) x[i][k].load(shared.inbox[warp], k, lane);
-      if (kSplit * i < own_newest + !kStaircase) project<false>(w, x[i], across, kSplit * i);
-      else if (kStaircase && kSplit * i == own_newest) project<kStaircase>(w, x[i], across, kSplit * i);
-    }
-    inbox_free();
+    for (int i = 0; i < kHeld - 1; ++i) project<false>(w, x[i], across, kSplit * i);
+    if constexpr (kHeld > 0) project<kStaircase>(w, x[kHeld - 1], across, kSplit * (kHeld - 1));
     if constexpr (kSplit > 1) share(w, stage);
-    Weights weights;
-    weigh(weights, w, shared.factors[stage]);
+    if constexpr (kHeld > 0) {
+      Weights weights;
+      weigh(weights, w, shared.factors[stage]);
 #pragma unroll
-    for (int i = 0; i < kOwnChunks; ++i) {
-      if (kSplit * i < own_newest + !kStaircase) update<false>(x[i], weights, down, kSplit * i);
-      else if (kStaircase && kSplit * i == own_newest) update<kStaircase>(x[i], weights, down, kSplit * i);
-      if (panel == panels() - 1 && kSplit * i <= own_newest) put(place, x[i], i);
+      for (int i = 0; i < kHeld - 1; ++i) {
+        update<false>(x[i], weights, down, kSplit * i);
+        if (kPlanes == 1 && i % 2 == 1) scheduling_fence();  // Or the sums pile up and spill.
+      }
+      update<kStaircase>(x[kHeld - 1], weights, down, kSplit * (kHeld - 1));
     }
   }
 
-  __device__ __forceinline__ void run() const {
-    Place place = locate(blockIdx.x);
-    if (threadIdx.x == 0)
-      for (int panel = 0; panel < 2; ++panel) order_panel(panel, place.matrix, panel);
-    order_rows(place, turn());
-    prefetch(place);
-    unsigned step = 0, deliveries = 0;
-    for (unsigned strip = blockIdx.x + gridDim.x; place.matrix < batch; strip += gridDim.x) {
-      const Place next = locate(strip);
-      Tiles x[kOwnChunks];
-      for (int panel = 0; panel < panels(); ++panel, ++step) {
-        const int stage = step % 2, newest = newest_chunk(panel);
-        const bool fresh = panel * kPanel % kChunk == 0 && newest % kSplit == turn();
-        if (panel == panels() - 1) prefetch(next);
-        shared.ring.enter(step);
-        if (fresh) mbarrier_wait(&shared.delivered[warp], deliveries++ % 2);
-        const auto reorder = [&] {
-          const bool more = newest + kSplit < chunks();
-          if (fresh) order_rows(more ? place : next, more ? newest + kSplit : turn());
-        };
-        if (place.row < m) apply(x, place, stage, panel, fresh, reorder);
-        else reorder();
-
-        shared.ring.leave(step, [&](int) {
-          const bool more = panel + 2 < panels();
-          order_panel(stage, more ? place.matrix : next.matrix, panel + 2 - (more ? 0 : panels()));
-        });
-      }
-      place = next;
+  // Applies the panels that touch exactly kHeld of this warp's chunks, then the rest. Each count has
+  // straight code of its own, since two warps a scheduler cannot hide branches.
+  template <int kHeld>
+  __device__ __forceinline__ void sweep() {
+    const int chunk = kSplit * (kHeld - 1) + turn();
+    if (chunk >= chunks) return;
+    if constexpr (kHeld > 0) trade(kHeld - 1);
+    const int span = kSplit > 1 ? min(chunk + kSplit, chunks) - max(chunk, 0) : 1;
+#pragma unroll 1
+    for (int panel = 0; panel < span * (kChunk / kPanel); ++panel, ++step) {
+      shared.panel_ring.enter(step);
+      apply_panel<kHeld>();
+      shared.panel_ring.leave(step);
     }
-    bulk_wait<0>();
+    if constexpr (kHeld < kOwnChunks) sweep<kHeld + 1>();
+  }
+
+  __device__ __forceinline__ void run(int strips) {
+    for (int own = 0; own < strips; ++own, first_trade += chunks) sweep<kSplit == 1>();
+#pragma unroll
+    for (int i = 0; i < kOwnChunks; ++i)
+      if (kSplit * i + turn() < chunks) trade(i);
   }
 };
 
-// m must leave at least two panels, and a chunk for each warp of a group.
 template <class Plan>
-__global__ void __launch_bounds__(32 * Plan::kWarps)
+__global__ void __launch_bounds__(Plan::kThreads, 1)
     apply_panels_kernel(const __grid_constant__ BoxMap rows, const __grid_constant__ BoxMap reflectors,
                         const typename Plan::Factor* factors, int batch, int m) {
   auto& shared = box_smem<typename Plan::Shared>();
-  if (threadIdx.x < Plan::kWarps) mbarrier_init(&shared.delivered[threadIdx.x], 1);
-  shared.ring.init();
-  const int warp = uniform_warp();
-  StripWarp<Plan>{shared, rows, reflectors, factors, batch, m, warp, int(threadIdx.x % 32)}.run();
+  const StripSchedule<Plan> schedule{batch, m};
+  shared.panel_ring.init(), shared.row_ring.init();
+  work_and_feed<Plan::kWarps>(
+      [&](int warp) {
+        StripWarp<Plan>(shared, schedule.chunks(), warp).run(schedule.own_strips());
+      },
+      [&](int feeder) {
+        if (feeder == 0) schedule.feed_panels(shared, reflectors, factors);
+        if (feeder == 1) schedule.feed_rows(shared, rows);
+      });
 }
