@@ -27,8 +27,8 @@ __device__ __forceinline__ int reduced_order(int n) {
 template <class P>
 constexpr int kSkippedSteps = kIsComplex<typename P::Scalar> ? 0 : 1;
 
-// The following warp takes the reflectors in groups: step 1, steps 2 to 5, and so on, so that the last group
-// is short. Each group has a named barrier of its own, and the reduction never waits.
+// The following warp takes the reflectors in groups: step 1, steps 2 to 5, and so on, so that the
+// last group is short. Each group has a named barrier of its own, and the reduction never waits.
 __device__ __forceinline__ int handover_barrier(int h) { return 1 + (h + 2) / 4; }
 __device__ __forceinline__ bool opens_group(int h) { return h == 1 || h % 4 == 2; }
 
@@ -142,7 +142,8 @@ struct Reduction {
   template <int kWidth = kSlots>
   __device__ __forceinline__ void run_sliding(int order, int h = 1) {
     constexpr int kNarrower = kWidth - P::kStage;
-    const int end = kNarrower ? round_up(order, kParts) - kNarrower * kParts : order - kSkippedSteps<P>;
+    const int end =
+        kNarrower ? round_up(order, kParts) - kNarrower * kParts : order - kSkippedSteps<P>;
 #pragma unroll 1
     for (; h < end; ++h) {
       step<0, kWidth>(h);
@@ -156,7 +157,7 @@ struct Reduction {
   }
 };
 
-// Reads w.input, times `scale`. Writes w.reflectors and w.steps. The first kRowThreads threads call.
+// Takes w.input times `scale` to w.reflectors and w.steps. The first kRowThreads threads call.
 template <class P>
 __device__ __forceinline__ void reduce_to_tridiagonal(typename P::Workspace& w, int n,
                                                       typename P::R scale) {

@@ -181,7 +181,8 @@ __global__ void __launch_bounds__(P::Threads::kBlockThreads, P::kMinBlocks)
     accumulate_reflectors<P>(w, n, rank % P::kRowThreads);
   Threads::sync();
 
-  const auto outcome = solve_tridiagonal<P>(w, n, survey.diagonal, problem.tolerance, problem.limit);
+  const auto outcome =
+      solve_tridiagonal<P>(w, n, survey.diagonal, problem.tolerance, problem.limit);
   if (!spare && rank < n) {
     problem.values[matrix * n + rank] =
         survey.finite ? outcome.value * power_of_two<R>(-survey.shift) : not_a_number<R>();

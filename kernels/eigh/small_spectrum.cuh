@@ -39,8 +39,8 @@ struct Minors {
   // Returns the power of two by which both were multiplied.
   __device__ W renormalise() {
     constexpr unsigned kUnit = 1u << Format<W>::kExponentShift, kBias = Format<W>::kBias;
-    const unsigned exponent = leading_word(max(fabs(latest), fabs(previous))) & (2 * kBias + 1) * kUnit;
-    const W factor = from_leading_word<W>(2 * kBias * kUnit - exponent);
+    const unsigned larger = leading_word(max(fabs(latest), fabs(previous)));
+    const W factor = from_leading_word<W>(2 * kBias * kUnit - (larger & (2 * kBias + 1) * kUnit));
     latest *= factor, previous *= factor;
     return factor;
   }
@@ -88,7 +88,8 @@ __device__ __forceinline__ int multisect(Spectrum<W, P::N>& s, unsigned char (&c
   constexpr bool kInRegisters = N * sizeof(W) <= 256;
   const int rank = P::Threads::rank(), index = rank / kProbes, probe = rank % kProbes;
   const unsigned probe_lanes = ((1u << kProbes) - 1) << (threadIdx.x % 32 - probe);
-  const auto held_diagonal = load_pack<N>(s.diagonal), held_squares = load_pack<N>(s.coupling_squared);
+  const auto held_diagonal = load_pack<N>(s.diagonal);
+  const auto held_squares = load_pack<N>(s.coupling_squared);
   const W* const diagonal = kInRegisters ? held_diagonal.items : s.diagonal;
   const W* const squares = kInRegisters ? held_squares.items : s.coupling_squared;
 
@@ -136,10 +137,10 @@ struct InversePivots {
 
 // Thread j < n factors T - values[j] from both corners and joins the factors at the row where the
 // pivot gamma is least. The vector z that they give has (T - values[j]) z = gamma e_twist.
-// Writes column j of `vectors`, the residual, and the Rayleigh quotient in place of the value.
+// Writes column j of w.vectors, the residual, and the Rayleigh quotient in place of the value.
 template <class P, class W>
-__device__ __forceinline__ void twisted_vector(Spectrum<W, P::N>& s, int j,
-                                               typename P::template Square<typename P::R>& vectors) {
+__device__ __forceinline__ void twisted_vector(typename P::Workspace& w, Spectrum<W, P::N>& s,
+                                               int j) {
   constexpr int N = P::N;
   const W value = s.values[j];
 
@@ -148,9 +149,9 @@ __device__ __forceinline__ void twisted_vector(Spectrum<W, P::N>& s, int j,
   InversePivots<W> top, bottom;
 #pragma unroll
   for (int k = 0; k < N; ++k) {
-    const int m = N - 1 - k;
+    const int m = N - 1 - k, after_m = (m + 1) % N;
     up[k] = -s.coupling[(k + 1) % N] * top.next(k, s.diagonal[k] - value, s.coupling_squared[k]);
-    down[m] = -s.coupling[m] * bottom.next(k, s.diagonal[m] - value, s.coupling_squared[(m + 1) % N]);
+    down[m] = -s.coupling[m] * bottom.next(k, s.diagonal[m] - value, s.coupling_squared[after_m]);
   }
 
   // Each pivot's leading word carries its row in the low byte. The least as an unsigned number is
@@ -180,7 +181,7 @@ __device__ __forceinline__ void twisted_vector(Spectrum<W, P::N>& s, int j,
   const W inverse_length = reciprocal_root(
       interleaved_sum<N, W>([&](int k, W sum) { return mul_add(up[k], up[k], sum); }));
 #pragma unroll
-  for (int k = 0; k < N; ++k) vectors[k][j] = up[k] * inverse_length;
+  for (int k = 0; k < N; ++k) w.vectors[k][j] = up[k] * inverse_length;
   s.values[j] = mul_add(gamma * inverse_length, inverse_length, value);
   // A length that overflowed must not pass for a small residual.
   s.residuals[j] = inverse_length > 0 ? fabs(gamma) * inverse_length : not_a_number<W>();
@@ -222,7 +223,7 @@ __device__ __forceinline__ Attempt solve_isolated(typename P::Workspace& w, Spec
   Threads::sync();
   const int rounds = multisect<P>(s, w.counts, bound, tolerance, limit);
   Threads::sync();
-  if (wanted && j < n) twisted_vector<P>(s, j, w.vectors);
+  if (wanted && j < n) twisted_vector<P>(w, s, j);
   if (j >= n && j < P::N) {
 #pragma unroll 4
     for (int k = 0; k < P::N; ++k) w.vectors[k][j] = 0;

@@ -158,9 +158,11 @@ struct ColumnPair {
     const R half_gap = mul_add(q, b * b / 2, -p * (a * a / 2));
     const R coupling_squared = g_squared * (ratio * ratio);
     const R radius_squared = mul_add(half_gap, half_gap, coupling_squared);
-    // Columns that shrank this far during the sweep wait for the next normalisation.
-    const bool turns = allowed && g_squared > threshold * p * q && radius_squared > R(1e-36);
-    const R radius = copysign(radius_squared, half_gap) * reciprocal_root(turns ? radius_squared : 1);
+    // Columns that are too small for these squares wait for the next normalisation.
+    const bool leaning = allowed && g_squared > threshold * p * q;
+    const bool turns = leaning && radius_squared > R(sizeof(R) == 4 ? 1e-36 : 1e-300);
+    const R radius =
+        copysign(radius_squared, half_gap) * reciprocal_root(turns ? radius_squared : 1);
     const R inverse = reciprocal(turns ? half_gap + radius : 1), gain = turns ? inverse : 0;
 
     const T from_right = -conjugate(right_inner) * gain, from_left = left_inner * gain;
@@ -181,7 +183,8 @@ struct ColumnPair {
     const R shrink = reciprocal(1 + tangent_squared);
     left.weight *= shrink, right.weight *= shrink;
     worst_tangent = max(worst_tangent, tangent_squared);
-    worst_cosine = max(worst_cosine, (turns ? g_squared : 0) * reciprocal(turns ? p * q : 1));
+    const R cosine_squared = (turns ? g_squared : leaning) * reciprocal(turns ? p * q : 1);
+    worst_cosine = max(worst_cosine, cosine_squared);
   }
 
   // One sweep over `pairs` pairs. Returns whether all cosines are now within the tolerance: they
@@ -213,8 +216,10 @@ struct ColumnPair {
       fetch(left, previous);
     }
 
-    const R cosine = from_leading_word<R>(Threads::largest(magnitude_key(worst_cosine), w.scratch[0]));
-    const R tangent = from_leading_word<R>(Threads::largest(magnitude_key(worst_tangent), w.scratch[1]));
+    const auto worst = [&](R own, int slot) {
+      return from_leading_word<R>(Threads::largest(magnitude_key(own), w.scratch[slot]));
+    };
+    const R cosine = worst(worst_cosine, 0), tangent = worst(worst_tangent, 1);
     return cosine <= tolerance * tolerance || cosine * max(cosine, tangent) <= threshold;
   }
 };

@@ -44,7 +44,7 @@ __device__ __forceinline__ void complete_basis(typename P::Workspace& w, const P
                                                int64_t matrix, int known) {
   using R = typename P::R;
   using Threads = typename P::Threads;
-  const auto u = [&](int row, int column) -> T& { return problem.long_factor(matrix, row, column); };
+  const auto u = [&](int row, int j) -> T& { return problem.long_factor(matrix, row, j); };
   const auto share_out = [](int count, auto work) {
 #pragma unroll 1
     for (int i = Threads::rank(); i < count; i += P::kThreads) work(i);
@@ -73,7 +73,7 @@ __device__ __forceinline__ void complete_basis(typename P::Workspace& w, const P
     share_out(rows, [&](int row) { subtract_overlaps(row, T(row == emptiest)); });
     share_out(columns, [&](int j) {
       T sum = 0;
-      for (int row = 0; row < rows; ++row) sum = mul_add(conjugate(u(row, j)), w.candidate[row], sum);
+      for (int i = 0; i < rows; ++i) sum = mul_add(conjugate(u(i, j)), w.candidate[i], sum);
       w.overlaps[j] = sum;
     });
     share_out(rows, [&](int row) { subtract_overlaps(row, w.candidate[row]); });
@@ -130,7 +130,8 @@ __global__ void __launch_bounds__(P::Threads::kBlockThreads, 1)
   }
 
   // Zero columns sort last: their place in the long factor is filled afterwards.
-  const auto squares = own.template sum_slices<2>({{length_squared(own.left.x), length_squared(own.right.x)}});
+  const auto squares =
+      own.template sum_slices<2>({{length_squared(own.left.x), length_squared(own.right.x)}});
   const auto announce = [&](const Column<P>& column, R squared) {
     const R value = scalbn(sqrt(squared * column.weight), column.exponent());
     if (P::row(0) == 0) w.values[column.origin()] = finite && squared > 0 ? value : -1;
@@ -145,7 +146,8 @@ __global__ void __launch_bounds__(P::Threads::kBlockThreads, 1)
     int place = 0;
     for (int j = 0; j < n; ++j)
       place += w.values[j] > value || (w.values[j] == value && j < column.origin());
-    if (P::row(0) == 0) problem.values[matrix * n + place] = finite ? max(value, R(0)) : not_a_number<R>();
+    if (P::row(0) == 0)
+      problem.values[matrix * n + place] = finite ? max(value, R(0)) : not_a_number<R>();
     if constexpr (kVectors) {
       const R x_factor = finite ? 1 / sqrt(squared) : not_a_number<R>();
       const R v_factor = finite ? sqrt(column.weight) : not_a_number<R>();
@@ -153,8 +155,10 @@ __global__ void __launch_bounds__(P::Threads::kBlockThreads, 1)
       for (int i = 0; i < P::kLong; ++i)
         if (P::row(i) < m) problem.long_factor(matrix, P::row(i), place) = column.x[i] * x_factor;
 #pragma unroll
-      for (int i = 0; i < P::kShort; ++i)
-        if (P::row(i) < n) problem.short_factor(matrix, P::row(i), place) = conjugate(column.v[i]) * v_factor;
+      for (int i = 0; i < P::kShort; ++i) {
+        const T entry = conjugate(column.v[i]) * v_factor;
+        if (P::row(i) < n) problem.short_factor(matrix, P::row(i), place) = entry;
+      }
     }
   };
   store(own.left, squares[0]);
@@ -168,7 +172,8 @@ __global__ void __launch_bounds__(P::Threads::kBlockThreads, 1)
     // The NaN of a matrix that is not finite spreads into the columns that complete it.
     int known = spare ? problem.basis_size : n;
     for (int j = 0; j < n && finite && !spare; ++j) known -= w.values[j] < 0;
-    if (Threads::any_in_step(known < problem.basis_size)) complete_basis<P>(w, problem, matrix, known);
+    if (Threads::any_in_step(known < problem.basis_size))
+      complete_basis<P>(w, problem, matrix, known);
   }
 }
 
@@ -194,7 +199,8 @@ int solve(const T* a, T* u, Real<T>* values, T* vh, int* status, int* sweeps, in
   const Problem<T> problem{Matrices<const T>::of(a, m, n, wide),
                            Matrices<T>::of(wide ? vh : u, m, basis_size, wide),
                            Matrices<T>::of(wide ? u : vh, n, n, !wide),
-                           values, status, sweeps, batch, m, n, basis_size, Real<T>(tolerance), limit};
+                           values, status, sweeps, batch, m, n, basis_size,
+                           Real<T>(tolerance), limit};
   if (m <= 4) return start<4, 4>(problem);
   if (m <= 8) return start<8, 8>(problem);
   if (m <= 16) return start<16, 16>(problem);

@@ -60,9 +60,10 @@ def test_scaling_by_a_power_of_two_only_scales_the_values(device, solve, n, dtyp
         torch.testing.assert_close(scaled / scale, values[0])
 
 
-def test_subnormal_entries(device, solve):
-    a = torch.tensor([[5.0, 3], [3, 5]], device=device) * 2.0**-140
-    assert sorted(solve(a).values.tolist()) == [2 * 2.0**-140, 8 * 2.0**-140]
+@pytest.mark.parametrize(("dtype", "unit"), [(torch.float32, 2**-149), (torch.float64, 2**-1074)])
+def test_subnormal_entries(device, solve, dtype, unit):
+    a = torch.tensor([[5 * unit, 3 * unit], [3 * unit, 5 * unit]], dtype=dtype, device=device)
+    assert sorted(solve(a).values.tolist()) == [2 * unit, 8 * unit]
 
 
 @pytest.mark.parametrize("n", [4, 20, 65])
