@@ -33,6 +33,11 @@ struct Block {
   }
 };
 
+// Whether a lane's entry lies on its block's diagonal.
+__device__ __forceinline__ bool on_diagonal(int row, int column) {
+  return lane_row() + row == lane_column() + column;
+}
+
 // A block as the sum of kParts fp16 blocks: 11 bits with one, 22 with two. Each part is stored as
 // one plane. The tensor cores want a left operand's four words in one order and a right operand's in
 // another, so there are two layouts of a plane:
@@ -64,10 +69,6 @@ struct Fragment {
     for (int part = 0; part < kParts; ++part) f.set_lane_words(part, planes[part * kPlane]);
     return f;
   }
-  __device__ __forceinline__ void store(uint4* planes) const {
-#pragma unroll
-    for (int part = 0; part < kParts; ++part) planes[part * kPlane] = lane_words(part);
-  }
 
   // By words. `planes` points at this lane's word of the first plane.
   __device__ __forceinline__ void store_words(uint32_t* planes) const {
@@ -76,15 +77,15 @@ struct Fragment {
   }
 };
 
-// Reads planes that are stored by words in shared memory.
-class PlaneReader {
+// Planes that are stored by words in shared memory.
+class SharedPlanes {
  public:
-  __device__ __forceinline__ explicit PlaneReader(uint32_t address)
+  __device__ __forceinline__ explicit SharedPlanes(uint32_t address)
       : left_(address + lane_index() * 16),
         right_(left_ + (lane_index() / 8 % 2 - lane_index() / 16) * 128) {}
 
-  __device__ __forceinline__ PlaneReader operator+(int planes) const {
-    PlaneReader moved = *this;
+  __device__ __forceinline__ SharedPlanes operator+(int planes) const {
+    SharedPlanes moved = *this;
     moved.left_ += planes * kPlaneBytes, moved.right_ += planes * kPlaneBytes;
     return moved;
   }
@@ -108,6 +109,13 @@ class PlaneReader {
       f.set_lane_words(part, make_uint4(v[0], v[1], v[2], v[3]));
     }
     return f;
+  }
+
+  template <int kParts>
+  __device__ __forceinline__ void put(int plane, const Fragment<kParts>& f) const {
+#pragma unroll
+    for (int part = 0; part < kParts; ++part)
+      stmatrix(left_ + (plane + part) * kPlaneBytes, f.words[part]);
   }
 
  private:

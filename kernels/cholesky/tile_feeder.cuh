@@ -20,13 +20,20 @@ constexpr int kSlotPlanes = 3 * kChunkPlanes;
 constexpr int kMaxStages = 8;
 
 struct alignas(128) Mailbox {
-  float scratch[kTileBlocks][std::max(kPivotScratchFloats, kStagedFloats)];
+  float scratch[kTileBlocks][std::max(Elimination::kScratchFloats, kStagedFloats)];
+  StagedBlock staged[kTileBlocks], identity;
   uint64_t full[kMaxStages], empty[kMaxStages];
   uint64_t posted, strips[kTileBlocks], solved, factored;
   Task task;
   int redone;
 
+  // By one warp.
   __device__ __forceinline__ void initialise() {
+    Block unit;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) unit.at(i / 4, i % 4) = on_diagonal(i / 4, i % 4);
+    identity.put(unit);
+    if (lane_index() > 0) return;
     for (int i = 0; i < kMaxStages; ++i)
       mbarrier_init(&full[i], 1), mbarrier_init(&empty[i], kTileBlocks);
     for (uint64_t& strip : strips) mbarrier_init(&strip, 1);
@@ -70,8 +77,7 @@ class Feeder {
   __device__ __forceinline__ void run() {
     int ticket = claim();
     for (;; ++tasks_done_) {
-      Task task = schedule_.locate(__shfl_sync(kFullWarp, ticket, 0));
-      if (task.diagonal && task.wave >= panel_.rehearse_from) rehearse(task);
+      const Task task = schedule_.locate(__shfl_sync(kFullWarp, ticket, 0));
       post(task);
       if (task.matrix < 0) return;
       fence_proxy_async();  // The last task wrote to a slot that bulk copies will fill.
@@ -105,16 +111,6 @@ class Feeder {
   __device__ __forceinline__ void post(const Task& task) const {
     if (lane_index() == 0) box_.task = task;
     warp_arrive(&box_.posted);
-  }
-
-  // An SM seldom runs the diagonal task, and every miss in its instruction cache would hold up the
-  // whole matrix. So it runs the code once while it would otherwise wait.
-  __device__ __forceinline__ void rehearse(Task task) {
-    task.rehearsal = true;
-    post(task);
-    if (lane_index() < kTileBlocks) mbarrier_arrive(&box_.strips[lane_index()]);
-    mbarrier_wait(&box_.factored, phases_.factor());
-    phases_.next_task(task);
   }
 
   // Waits until every lane's counter has reached `count`, and returns this lane's.

@@ -34,45 +34,41 @@ class BlockRow {
         column_((panel.first + tile_column) * kTileSide + lane_column()),
         offset_(matrix * panel.entries + int64_t(row_) * panel.n + column_) {}
 
-  // Loads blocks that lie left of the diagonal; those from `count` on are zero.
-  template <int kCount>
-  __device__ __forceinline__ void load(Block (&blocks)[kCount], int count = kCount) const {
+  using Blocks = Block[kTileBlocks];
+
+  // Loads a tile left of the diagonal.
+  __device__ __forceinline__ void load(Blocks& blocks) const {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const float* from = panel_.a + offset_ + r * panel_.n;
 #pragma unroll
-      for (int q = 0; q < kCount; ++q) {
-        const bool inside = q < count && row_ + r < panel_.n;
-        blocks[q].set_row(r, inside ? load_four(from + q * kBlockSide) : float4{});
-      }
+      for (int q = 0; q < kTileBlocks; ++q)
+        blocks[q].set_row(r, row_ + r < panel_.n ? load_four(from + q * kBlockSide, 3) : float4{});
     }
   }
 
-  // Loads block q, which is on the diagonal, and makes it symmetric from its lower triangle.
-  __device__ __forceinline__ Block load_diagonal(int q) const {
-    const int ahead = lane_row() - lane_column(), column = column_ + q * kBlockSide;
-    const float* direct = panel_.a + offset_ + q * kBlockSide;
-    Block block;
+  // Loads a tile on the diagonal. Entries above the diagonal are junk.
+  __device__ __forceinline__ void load_lower(Blocks& blocks) const {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
+      const float* from = panel_.a + offset_ + r * panel_.n;
 #pragma unroll
-      for (int c = 0; c < 4; ++c) {
-        const int above = max(c - r - ahead, 0);
-        const float padding = c - r == ahead ? kLevelledPadding : 0.0f;
-        const bool inside = max(row_ + r, column + c) < panel_.n;
-        block.at(r, c) = inside ? __ldg(direct + (r * panel_.n + c + above * (panel_.n - 1))) : padding;
+      for (int q = 0; q < kTileBlocks; ++q) {
+        const int diagonal = row_ + r - column_ - q * kBlockSide;
+        const auto padding = [&](int c) { return c % 2 == r && c == diagonal ? kLevelledPadding : 0.0f; };
+        float4 v = make_float4(padding(0), padding(1), padding(2), padding(3));
+        if (diagonal >= 0 && row_ + r < panel_.n) v = load_four(from + q * kBlockSide, diagonal);
+        blocks[q].set_row(r, v);
       }
     }
-    return block;
   }
 
-  // Levels and negates loaded blocks, the first of which is block `first`.
-  template <int kCount>
-  __device__ __forceinline__ void level(Block (&blocks)[kCount], int first = 0) const {
+  // Levels and negates loaded blocks.
+  __device__ __forceinline__ void level(Blocks& blocks) const {
     const float2 down = row_scales();
-    const float4* from = reinterpret_cast<const float4*>(scales() + column_ + first * kBlockSide);
+    const float4* from = reinterpret_cast<const float4*>(scales() + column_);
 #pragma unroll
-    for (int q = 0; q < kCount; ++q) {
+    for (int q = 0; q < kTileBlocks; ++q) {
       const float4 across = __ldg(from + q * kBlockSide / 4);
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
@@ -85,13 +81,12 @@ class BlockRow {
   }
 
   // Adds what earlier panels contribute.
-  template <int kCount>
-  __device__ __forceinline__ void add_update(Block (&blocks)[kCount], int first = 0) const {
+  __device__ __forceinline__ void add_update(Blocks& blocks) const {
     const int stride = panel_.width * kTileSide, corner = panel_.first * kTileSide;
     const int row = matrix_ * panel_.rows() * kTileSide + row_ - corner;
-    const float* from = panel_.update + int64_t(row) * stride + column_ - corner + first * kBlockSide;
+    const float* from = panel_.update + int64_t(row) * stride + column_ - corner;
 #pragma unroll
-    for (int i = 0; i < 2 * kCount; ++i) {
+    for (int i = 0; i < 2 * kTileBlocks; ++i) {
       const float4 v = blocks[i / 2].row(i % 2);
       const float4 u =
           __ldcs(reinterpret_cast<const float4*>(from + i % 2 * stride + i / 2 * kBlockSide));
@@ -101,7 +96,7 @@ class BlockRow {
 
   // kRagged: the tile may be in the last column.
   template <bool kRagged>
-  __device__ __forceinline__ void store(const Block (&blocks)[kTileBlocks], float* scratch) const {
+  __device__ __forceinline__ void store(const Blocks& blocks, float* scratch) const {
     const float2 down = row_scales();
     store_rows<kRagged>(scratch, [&](int q, int r) {
       const float4 v = blocks[q].row(r);
@@ -137,9 +132,11 @@ class BlockRow {
     return __ldg(reinterpret_cast<const float2*>(scales() + row_));
   }
 
-  static __device__ __forceinline__ float4 load_four(const float* from) {
+  // Entries after the `last` may lie outside the matrix, and are not needed.
+  static __device__ __forceinline__ float4 load_four(const float* from, int last) {
     if constexpr (kAligned) return __ldcs(reinterpret_cast<const float4*>(from));
-    else return make_float4(__ldg(from), __ldg(from + 1), __ldg(from + 2), __ldg(from + 3));
+    const auto entry = [&](int c) { return c <= last ? __ldg(from + c) : 0.0f; };
+    return make_float4(__ldg(from), entry(1), entry(2), entry(3));
   }
 
   template <bool kRagged, class Values>

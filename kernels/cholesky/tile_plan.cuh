@@ -64,7 +64,6 @@ struct Panel {
   int group, stagger;   // Matrices go through the waves in groups, each this many waves behind.
   int stages;           // Slots in a block's ring of operands.
   int urgent;           // Tasks of a wave that poll its packet, and do not wait for a counter.
-  int rehearse_from;    // The first wave whose diagonal task has time for a rehearsal.
 
   __device__ int rows() const { return tiles - first; }
   __device__ int waves() const { return width + (rows() > width); }
@@ -101,7 +100,6 @@ struct Task {
   int matrix;  // Negative when none is left.
   int wave, row;
   int diagonal, pair, urgent;
-  int rehearsal;  // Runs the task's code on whatever is in shared memory, and keeps nothing.
 };
 
 // Turns a block's rising tickets into tasks. At step s, group g is in wave s - g * stagger.

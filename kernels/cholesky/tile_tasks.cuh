@@ -3,10 +3,13 @@
 //
 // A tile C first takes the products of all finished tiles to its left. It is then solved against the
 // diagonal tile 16 columns at a time: X = C W₁ᵀ with the inverse W₁ of a 16 x 16 diagonal block, and
-// the columns to the right take X's product with the blocks under it. A diagonal tile is factored by
-// the same step, the warps taking turns to factor their own diagonal block.
+// the columns to the right take X's product with the blocks under it.
 //
-// The solve always has split operands. Its result is rounded to kParts parts, and the rounded value
+// A diagonal tile is factored 16 columns at a time too. Every warp from the diagonal block down
+// eliminates that block for itself, and so solves its own rows by substitution, without waiting for
+// an inverse. The warp that holds the block solves the identity instead, which gives W₁.
+//
+// A product with W₁ always has split operands. X is rounded to kParts parts, and the rounded value
 // is both what later products use and what L holds, so those products add no error of their own.
 #pragma once
 #include "tile_feeder.cuh"
@@ -23,17 +26,17 @@ constexpr float kGrowthLimit = 24.0f;
 // inverse's entries all lie under this: 4 for a unit diagonal.
 constexpr float kRefineFrom = 4.0f / (1 << kLevelExponent);
 
-// Named barriers, one of each kind for a column of blocks.
-constexpr int kLeftBarrier = 1, kInverseBarrier = 5, kBelowBarrier = 8;
+// Named barriers. The last two kinds have one for each strip, as fewer and fewer warps take part.
+constexpr int kLeftBarrier = 1, kStagedBarrier = 2, kSolvedBarrier = 6;
 
 template <int kParts, bool kAligned>
 class Worker {
   using Operand = Fragment<kParts>;
   using Rows = BlockRow<kAligned>;
-  static constexpr int kLast = kTileBlocks - 1, kOperandWords = kParts * kPlane;
+  static constexpr int kLast = kTileBlocks - 1, kStripPlanes = kTileBlocks * kParts;
 
   // After the packet, a slot holds the warps' blocks of the tile left of the diagonal, for two strips.
-  static_assert(kPacketPlanes<kParts> + 2 * kLast * kParts <= kSlotPlanes);
+  static_assert(kPacketPlanes<kParts> + 2 * kStripPlanes <= kSlotPlanes);
 
  public:
   __device__ __forceinline__ Worker(const Panel& panel, Mailbox& box, Phases& phases, int warp)
@@ -55,17 +58,20 @@ class Worker {
     return Rows(panel_, task_.matrix, tile_row, tile_column, warp_);
   }
   __device__ __forceinline__ uint4* slot() const { return box_.slot(phases_.slot) + lane_index(); }
+  __device__ __forceinline__ SharedPlanes slot_planes() const {
+    return SharedPlanes(smem_address(box_.slot(phases_.slot)));
+  }
 
   // Calls step(planes) for each 16 finished columns. `planes` starts at the four blocks of the
   // slot's first tile; those of the others follow kChunkPlanes apart.
   template <class Step>
   __device__ __forceinline__ void for_history(Step step) {
-    const PlaneReader ring(smem_address(box_.slot(0)));
-    for (int chunks = task_.rehearsal ? 0 : (task_.wave - 1) * kParts; chunks > 0; --chunks) {
-      const PlaneReader planes = ring + phases_.slot * kSlotPlanes;
+    const SharedPlanes ring(smem_address(box_.slot(0)));
+    for (int chunks = (task_.wave - 1) * kParts; chunks > 0; --chunks) {
+      const SharedPlanes planes = ring + phases_.slot * kSlotPlanes;
       mbarrier_wait(&box_.full[phases_.slot], phases_.lap);
 #pragma unroll
-      for (int k = 0; k < kChunkPlanes; k += kTileBlocks * kParts) step(planes + k);
+      for (int k = 0; k < kChunkPlanes; k += kStripPlanes) step(planes + k);
       fence_proxy_async();  // Or the next bulk copy could overtake a load that is still queued.
       warp_arrive(&box_.empty[phases_.slot]);
       phases_.next_slot(panel_.stages);
@@ -114,7 +120,7 @@ class Worker {
                     ((task_.wave - 1) * kTilePlanes<kParts> + warp_ * kParts) * kPlane;
     return reinterpret_cast<uint32_t*>(planes) + lane_index();
   }
-  static constexpr int kStripWords = kTileBlocks * kParts * kPlaneBytes / sizeof(uint32_t);
+  static constexpr int kStripWords = kStripPlanes * kPlaneBytes / sizeof(uint32_t);
 
   // Writes a solved tile to L, and zeros to its mirror image.
   __device__ __forceinline__ void store_tile(const Operand (&x)[kTileBlocks], int tile_row) const {
@@ -140,7 +146,7 @@ class Worker {
     if (has_update()) both[0].add_update(tiles[0]), both[1].add_update(tiles[1]);
 
     const int first_plane = kChunkPlanes + warp_ * kParts;
-    for_history([&](const PlaneReader& planes) {
+    for_history([&](const SharedPlanes& planes) {
       const Operand upper = planes.left<kParts>(first_plane);
       const Operand lower = planes.left<kParts>(first_plane + second * kChunkPlanes);
 #pragma unroll
@@ -163,131 +169,113 @@ class Worker {
     if (second) store_tile(x[1], task_.row + 1);
   }
 
-  // A warp's part of a diagonal tile: its diagonal block, and the `warp_` blocks left of that.
-  struct Triangle {
-    Block inner[kLast], own[1];
-  };
-
   __device__ __forceinline__ void diagonal_task() {
     const Rows beside = rows(task_.row, task_.wave - 1), corner = rows(task_.row, task_.row);
-    Block left[1][kTileBlocks];
-    Triangle tile;
-    beside.load(left[0], task_.wave > 0 ? kTileBlocks : 0);
-    corner.load(tile.inner, warp_);
-    tile.own[0] = corner.load_diagonal(warp_);
-    corner.level(tile.inner), corner.level(tile.own, warp_);
-    const float2 minus_diagonal = diagonal_entries(tile.own[0]);
-    if (has_update()) corner.add_update(tile.inner), corner.add_update(tile.own, warp_);
+    Block left[1][kTileBlocks], tile[kTileBlocks];
+    if (task_.wave > 0) beside.load(left[0]);
+    corner.load_lower(tile), corner.level(tile);
+    const float2 minus_diagonal = diagonal_entries(tile);
+    if (has_update()) corner.add_update(tile);
 
-    Operand x[1][kTileBlocks] = {}, inner[kLast] = {};
+    Operand x[1][kTileBlocks];
     if (task_.wave > 0) {
       beside.level(left[0]);
       if (has_update()) beside.add_update(left[0]);
-      const int own_plane = kChunkPlanes + warp_ * kParts;
-      for_history([&](const PlaneReader& planes) {
-        const Operand row = planes.left<kParts>(own_plane);
-#pragma unroll
-        for (int q = 0; q < kTileBlocks; ++q)
-          add_product(left[0][q], row, planes.right<kParts>(q * kParts));
-#pragma unroll
-        for (int q = 0; q < kLast; ++q)
-          add_product(tile.inner[q], row, planes.right<kParts>(kChunkPlanes + q * kParts));
-        add_product(tile.own[0], row, planes.right<kParts>(own_plane));
+      for_history([&](const SharedPlanes& planes) {
+        const Operand row = planes.left<kParts>(kChunkPlanes + warp_ * kParts);
+        add_strip(left[0], row, planes), add_strip(tile, row, planes + kChunkPlanes);
       });
       solve_left(left, x, tile);
     }
-    const Block l = factor_triangle(tile, inner, minus_diagonal);
+    factor_tile(tile, minus_diagonal);
+    fence_proxy_async();
     warp_arrive(&box_.factored);
-    if (task_.rehearsal) return;
-
-    Block finished[kTileBlocks];
-#pragma unroll
-    for (int q = 0; q < kTileBlocks; ++q)
-      finished[q] = q == warp_ ? l : q < kLast ? to_block(inner[q % kLast]) : Block{};
-    corner.template store<true>(finished, box_.scratch[warp_]);
+    corner.template store<true>(tile, box_.scratch[warp_]);
     if (task_.wave > 0) store_tile(x[0], task_.row);
+  }
+
+  // Adds a block's products with the four of a strip.
+  static __device__ __forceinline__ void add_strip(Block (&tile)[kTileBlocks], const Operand& x,
+                                                   const SharedPlanes& strip) {
+#pragma unroll
+    for (int q = 0; q < kTileBlocks; ++q) add_product(tile[q], x, strip.right<kParts>(q * kParts));
   }
 
   // Solves the tile left of the diagonal, and adds its product with itself strip by strip.
   __device__ __forceinline__ void solve_left(Block (&left)[1][kTileBlocks],
-                                             Operand (&x)[1][kTileBlocks], Triangle& tile) {
+                                             Operand (&x)[1][kTileBlocks],
+                                             Block (&tile)[kTileBlocks]) {
     uint32_t* const kept = history(task_.row);
+    const SharedPlanes exchange = slot_planes() + kPacketPlanes<kParts>;
 #pragma unroll
     for (int strip = 0; strip < kTileBlocks; ++strip) {
       solve_strip(left, strip, x);
-      const Operand& solved = x[0][strip];
-      add_product(tile.own[0], solved, solved);
-      uint4* exchange = slot() + (kPacketPlanes<kParts> + strip % 2 * kLast * kParts) * kPlane;
-      if (warp_ < kLast) solved.store(exchange + warp_ * kOperandWords);
-      if (!task_.rehearsal) solved.store_words(kept + strip * kStripWords);
+      const SharedPlanes planes = exchange + strip % 2 * kStripPlanes;
+      planes.put(warp_ * kParts, x[0][strip]);
+      x[0][strip].store_words(kept + strip * kStripWords);
       if (strip == kLast) warp_arrive(&box_.solved);
-      // The first warp needs nothing from the others, and the next pivots are its own.
-      if (strip == kLast && warp_ == 0) barrier_arrive(kLeftBarrier + strip, kWorkers);
-      else barrier_sync(kLeftBarrier + strip, kWorkers);
-#pragma unroll
-      for (int q = 0; q < kLast; ++q)
-        if (q < warp_) add_product(tile.inner[q], solved, Operand::load(exchange + q * kOperandWords));
+      barrier_sync(kLeftBarrier, kWorkers);
+      add_strip(tile, x[0][strip], planes);
     }
   }
 
-  // Returns this warp's diagonal block of L. The packet is built over the one just used, and goes
-  // out as it grows.
-  __device__ __forceinline__ Block factor_triangle(Triangle& tile, Operand (&inner)[kLast],
-                                                   float2 minus_diagonal) {
-    uint4* const packet = slot();
-    uint4* const sent = panel_.packet<kParts>(task_.matrix, task_.wave) + lane_index();
-    const bool is_needed = task_.row + 1 < panel_.rows() && !task_.rehearsal;
+  // Replaces the tile by its factor, and sends the packet as it grows. While the loop runs, tile[0]
+  // is the warp's block in the current strip. Solved blocks take the place of the old packet.
+  __device__ __forceinline__ void factor_tile(Block (&tile)[kTileBlocks], float2 minus_diagonal) {
+    uint4* sent = panel_.packet<kParts>(task_.matrix, task_.wave) + lane_index();
+    const bool is_needed = task_.row + 1 < panel_.rows();
     const auto send = [&](const auto& fragment, int plane) {
 #pragma unroll
       for (int part = 0; part < int(sizeof fragment / sizeof(uint4)); ++part)
         if (is_needed) store_relaxed(sent + (plane + part) * kPlane, fragment.lane_words(part));
     };
 
+    const SharedPlanes solved = slot_planes();
+    Block own;
+#pragma unroll 1
+    for (int strip = 0;; ++strip) {
+      const int down = warp_ - strip, threads = 32 * (kTileBlocks - strip);
+      box_.staged[warp_].put(tile[0]);
+      barrier_sync(kStagedBarrier + strip, threads);
+      const Elimination pivots(box_.staged[strip], down ? box_.staged[warp_] : box_.identity,
+                               box_.scratch[warp_]);
+      if (down == 0) {
+        const Block minus_inverse = pivots.solved_transposed();
+        send(to_fragment<2>(minus_inverse), 0);
+        __syncwarp();  // Keeps the rest from being scheduled ahead of what others wait for.
+        own = pivots.factor();
+        if constexpr (kParts == 2) send(to_fragment<2>(own), 2);
+        else check_growth(minus_inverse, minus_diagonal);
+        break;
+      }
+      const Operand x = to_fragment<kParts>(pivots.solved());
+      const SharedPlanes planes = solved + strip * kStripPlanes;
+      planes.put((down - 1) * kParts, x);
+      barrier_sync(kSolvedBarrier + strip, threads - 32);
 #pragma unroll
-    for (int strip = 0; strip < kLast; ++strip) {
-      if (strip >= warp_) break;
-      const Fragment<2> split = to_fragment<2>(tile.inner[strip]);
-      barrier_sync(kInverseBarrier + strip, 32 * (kTileBlocks - strip));
-      const Operand solved = inner[strip] = solve(tile.inner[strip], split, packet, strip);
-      add_product(tile.own[0], solved, solved);
-      const int plane = packet_block<kParts>(warp_, strip);
-      send(solved, plane);
-      if (strip + 1 == kLast) break;
-      solved.store(packet + plane * kPlane);
-      if (warp_ == strip + 1) barrier_arrive(kBelowBarrier + strip, 32 * (kLast - strip));
-      else barrier_sync(kBelowBarrier + strip, 32 * (kLast - strip));
-#pragma unroll
-      for (int q = strip + 1; q < kLast; ++q)
-        if (q < warp_) add_product(tile.inner[q], solved, below(packet, q, strip));
+      for (int q = 0; q < kLast; ++q)
+        add_product(tile[q] = tile[q + 1], x, planes.right<kParts>(q * kParts));
+      send(x, (1 + down) * kParts);
+      sent += (kTileBlocks + 1 - strip) * kParts * kPlane;
     }
 
-    const BlockFactor pivots(tile.own[0], box_.scratch[warp_]);
-    const auto inverse = to_fragment<2>(pivots.minus_inverse);
-    const int plane = strip_start<kParts>(warp_);
-    Block l;
-    if constexpr (kParts == 2) {
-      const Operand factor = to_fragment<2>(l = pivots.factor());
-      if (warp_ < kLast) factor.store(packet + (plane + 2) * kPlane);
-      send(factor, plane + 2);
+#pragma unroll
+    for (int q = 0; q < kTileBlocks; ++q) {
+      tile[q] = q == warp_ ? own : Block{};
+      if (q < min(warp_, kLast))
+        tile[q] = to_block(solved.left<kParts>(q * kStripPlanes + (warp_ - q - 1) * kParts));
     }
-    if (warp_ < kLast) {
-      inverse.store(packet + plane * kPlane);
-      barrier_arrive(kInverseBarrier + warp_, 32 * (kTileBlocks - warp_));
-    }
-    send(inverse, plane);
-    if constexpr (kParts == 1) {
-      l = pivots.factor();
-      check_growth(pivots.minus_inverse, minus_diagonal);
-    }
-    return l;
   }
 
-  // The block's diagonal entries in this lane's two rows; zeros in other lanes.
-  static __device__ __forceinline__ float2 diagonal_entries(const Block& b) {
-    const int ahead = lane_row() - lane_column();
-    if (ahead == 0) return make_float2(b.at(0, 0), b.at(1, 1));
-    if (ahead == 2) return make_float2(b.at(0, 2), b.at(1, 3));
-    return make_float2(0.0f, 0.0f);
+  // The tile's diagonal entries in this lane's two rows; zeros in other lanes.
+  __device__ __forceinline__ float2 diagonal_entries(const Block (&tile)[kTileBlocks]) const {
+    float2 entries = {};
+#pragma unroll
+    for (int i = 0; i < 2 * kTileBlocks; ++i) {
+      const int q = i / 2, c = i % 2 * 2;
+      if (q == warp_ && on_diagonal(0, c)) entries = make_float2(tile[q].at(0, c), tile[q].at(1, c + 1));
+    }
+    return entries;
   }
 
   __device__ __forceinline__ void check_growth(const Block& inverse, float2 minus_diagonal) const {
@@ -298,7 +286,7 @@ class Worker {
       const float squares = warp_sum<4>(v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w);
       mild &= squares * (r ? -minus_diagonal.y : -minus_diagonal.x) <= kGrowthLimit;
     }
-    if (__all_sync(kFullWarp, mild) || task_.rehearsal || lane_index() > 0) return;
+    if (__all_sync(kFullWarp, mild) || lane_index() > 0) return;
     Redo& redo = *panel_.redo;
     if (!atomicExch(redo.marks(panel_.batch) + task_.matrix, 1))
       redo.list()[atomicAdd(&redo.verdicts.redone, 1)] = task_.matrix;

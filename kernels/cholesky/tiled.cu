@@ -8,11 +8,18 @@
 namespace {
 
 constexpr int kThreads = kWorkers + 32;
-#ifndef BLOCKS
-#define BLOCKS 2
-#endif
-constexpr int kMaxBlocksPerSm = BLOCKS;
+constexpr int kMaxBlocksPerSm = 2;
 constexpr int kPrepareThreads = 256;
+
+// A call of its own, so that its hunger for registers does not cramp the other pass.
+template <bool kAligned>
+__device__ __noinline__ void split_pass(const Panel& shared_panel, int matrices, Phases phases) {
+  const Panel panel = shared_panel;
+  Mailbox& box = *dynamic_smem<Mailbox>();
+  const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0);
+  if (warp == kTileBlocks) Feeder<2>(panel, matrices, box, phases).run();
+  else Worker<2, kAligned>(panel, box, phases, warp).run();
+}
 
 // Factors `rounded` with one part and then, if it is the last panel, the matrices that need it with
 // two. An empty `rounded` sends all matrices to the second pass.
@@ -22,7 +29,7 @@ factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Pane
   Mailbox& box = *dynamic_smem<Mailbox>();
   const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0);  // Tells the compiler it is uniform.
   const bool feeds = warp == kTileBlocks;
-  if (threadIdx.x == 0) box.initialise();
+  if (warp == 0) box.initialise();
   __syncthreads();
 
   Phases phases;
@@ -39,8 +46,7 @@ factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Pane
     if (feeds) feeder.await_all_tasks();
     phases.next_task({});
   }
-  if (feeds) Feeder<2>(split, matrices, box, phases).run();
-  else Worker<2, kAligned>(split, box, phases, warp).run();
+  split_pass<kAligned>(split, matrices, phases);
 }
 
 // Finds the scales, clears the counters, and marks the packets that will be polled as unwritten.
@@ -106,14 +112,13 @@ extern "C" int tiled_workspace_bytes(int64_t* bytes, int batch, int n) {
 // Panels come in order. After the last, matrices that one part did not serve are done again.
 extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, const float* update,
                                   void* rounded, int batch, int n, int first, int width, int parts,
-                                  int blocks_per_sm, int group, int stagger, int urgent,
-                                  int rehearse_from) {
+                                  int blocks_per_sm, int group, int stagger, int urgent) {
   const Workspace at(batch, n);
   Panel panel = {a, l, region<float>(workspace, at.scales), update, static_cast<uint2*>(rounded),
                  region<uint4>(workspace, at.history), region<uint4>(workspace, at.packets),
                  region<int>(workspace, at.progress), region<int>(workspace, at.tickets) + first,
                  region<Redo>(workspace, at.redo), false, int64_t(n) * n, batch, n, at.tiles, first, width,
-                 group, std::min(stagger, width), 0, urgent, std::max(rehearse_from, 1)};
+                 group, std::min(stagger, width), 0, urgent};
   if (first == 0) {
     const int planes = urgent == 0 ? 0 : parts == 1 ? kPacketPlanes<1> : kPacketPlanes<2>;
     const int64_t packet_words = int64_t(batch) * (at.tiles - 1) * planes * kPlane;

@@ -25,7 +25,6 @@ class TilePlan(NamedTuple):
     group: int  # Matrices that advance together.
     stagger: int  # Tile columns between one group and the next.
     urgent: int  # Tasks under a diagonal tile that follow its factorisation step by step.
-    rehearse_from: int  # The first diagonal tile whose block warms its instruction cache.
 
 
 @lru_cache(maxsize=256)
@@ -35,8 +34,8 @@ def plan_tiles(batch: int, n: int) -> TilePlan:
     parts = 1 if n >= _ONE_PART_FROM else 2
     width = 16 if n > 10240 else tiles
     if batch * tiles <= 256 or batch == 1:
-        return TilePlan(parts, width, 1 if batch * n * n <= 2**25 else 2, batch, 1, 3, 2)
-    return TilePlan(parts, width, 2, max(1, 2048 // tiles**2), 1, 0, tiles)
+        return TilePlan(parts, width, 1 if batch * tiles <= 128 else 2, batch, 1, 3)
+    return TilePlan(parts, width, 2, max(1, 1024 // tiles**2), 1, 0)
 
 
 @lru_cache(maxsize=256)
