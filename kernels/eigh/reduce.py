@@ -61,10 +61,11 @@ def _reduce_blocked(
     batch, n, _ = a.shape
     m, tiles, side = vectors.shape[2], -(-n // _TILE), -(-n // 64) * 64
     packed = reflectors.new_empty((batch, side, side))
+    panels = a.new_empty((batch, side, _TILE))
     source: torch.Tensor | None = a
     for stretch in plan_blocked(batch, tiles):
         _BLOCKED.reduce_blocked(
-            source, scale, shift, packed, vectors, reflectors, batch, n, m, tiles, *stretch
+            source, scale, shift, packed, panels, vectors, reflectors, batch, n, m, tiles, *stretch
         )
         source, tiles = None, stretch.tiles_left
 

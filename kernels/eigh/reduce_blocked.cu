@@ -9,7 +9,6 @@
 // full of tiles. Four vector warps do the rest, most of it while the pass runs. In a cluster a step
 // waits for two exchanges, of x and of v.y: stores to peers, counted on mbarriers. Each exchange
 // separates the readers of the other's buffers from their next writers.
-#include "../common/registers.cuh"
 #include "reduce_matrix.cuh"
 #include "reduce_vector.cuh"
 
@@ -20,10 +19,11 @@ struct BlockedRange {
   const float* scale;   // Zero for a matrix that is not to be reduced.
   const float* shift;
   Tile* tiles;          // (batch, side, side, 32): the first size, rounded up to a multiple of 4.
+  uint4* panels;        // (batch, side) of PanelTile, through which a cluster shares its panel.
   int n, size, size_left, cluster;
 };
 
-constexpr int kRegistersOfThreeWarps = 504, kWorkingRegisters = 48;
+constexpr int kRegistersOfThreeWarps = 504;
 
 template <class Layout>
 __host__ __device__ int operand_tiles(int cluster) {
@@ -53,21 +53,23 @@ __global__ void __launch_bounds__(kThreads, Layout::kResident)
 
   const BlockShare share{cluster, int(blockIdx.x % cluster), ceil_div(range.n, kTile), range.size, range.size_left};
   // The shuffle tells the compiler that branches on the warp's index do not diverge.
-  const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-  constexpr int kMatrixRegisters = 4 * Layout::kHeld + kWorkingRegisters;
+  const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0), lane = pinned(threadIdx.x % 32) & 31;
+  const int side = round_up(share.all_tiles, 4);
+  constexpr int kMatrixRegisters = 4 * Layout::kHeld + (Layout::kBlocks > 8 ? 56 : 48);
   if (warp < kMatrixWarps) {
     if constexpr (Layout::kResident == 1) claim_registers<kMatrixRegisters>();
-    const int side = round_up(share.all_tiles, 4);
+    Tile held[Layout::kHeld];
     MatrixWarp<Layout> own{shared, share, warp, lane,
                            range.tiles + (matrix * side + share.tile_of(warp)) * side * 32 + lane,
-                           kMatrixWarps * cluster * side * 32};
+                           kMatrixWarps * cluster * side * 32, held};
     own.load({range.source ? range.source + matrix * range.n * range.n : nullptr, range.n, scale, range.shift[matrix]});
     own.run();
     own.store();
   } else {
     if constexpr (Layout::kResident == 1) keep_registers<kRegistersOfThreeWarps - 2 * kMatrixRegisters>();
     const float dot_scale = float(1 << 28) / range.n;  // |v.y| <= |v|^2 |A| < 4n.
-    VectorWarp<Layout> own{shared, share, out.of(matrix), warp - kMatrixWarps, lane, dot_scale};
+    float x[VectorWarp<Layout>::kOwn] = {}, diagonal[2] = {};
+    VectorWarp<Layout> own{shared, share, out.of(matrix), range.panels + matrix * side * kPanelPieces, warp - kMatrixWarps, lane, dot_scale, x, diagonal};
     own.run();
   }
   if constexpr (Layout::kClustered) cluster_arrive_relaxed(), cluster_wait();
@@ -86,14 +88,15 @@ int launch_blocked(int batch, BlockedRange range, Reduction<__half> out) {
 // Reduces `size` tiles to `size_left`, a multiple of 4, with `cluster` blocks a matrix: one for at
 // most 32 tiles, or more for at most 16 tiles each.
 extern "C" int reduce_blocked(const float* source, const float* scale, const float* shift,
-                              void* tiles, float* vectors, void* reflectors, int batch, int n,
+                              void* tiles, void* panels, float* vectors, void* reflectors, int batch, int n,
                               int m, int size, int size_left, int cluster) {
-  const BlockedRange range{source, scale, shift, static_cast<Tile*>(tiles), n, size, size_left, cluster};
+  const BlockedRange range{source, scale, shift, static_cast<Tile*>(tiles), static_cast<uint4*>(panels), n, size, size_left, cluster};
   const Reduction<__half> out{vectors, static_cast<__half*>(reflectors), m, int64_t(batch) * m};
   if (size > (cluster == 1 ? 32 : 16 * cluster) || size_left % 4) return cudaErrorInvalidValue;
   if (cluster == 1 && size <= 8) return launch_blocked<CornerLayout>(batch, range, out);
   if (cluster == 1) return launch_blocked<BlockLayout>(batch, range, out);
-  if (size <= 8 * cluster) return launch_blocked<ClusterLayout<1, 40, 44>>(batch, range, out);
-  if (cluster <= 8) return launch_blocked<ClusterLayout<2, 22, 22>>(batch, range, out);
-  return launch_blocked<ClusterLayout<2, 20, 20>>(batch, range, out);
+  if (cluster <= 8 && size <= 8 * cluster) return launch_blocked<ClusterLayout<8, 1, 40, 24, 8>>(batch, range, out);
+  if (cluster <= 4) return launch_blocked<ClusterLayout<4, 2, 20, 24, 4>>(batch, range, out);
+  if (size <= 8 * cluster) return launch_blocked<ClusterLayout<16, 1, 40, 44, 8>>(batch, range, out);
+  return launch_blocked<ClusterLayout<16, 2, 20, 20, 8>>(batch, range, out);
 }

@@ -10,6 +10,7 @@
 #include "../common/fp16.cuh"
 #include "../common/launch.cuh"
 #include "../common/mma.cuh"
+#include "../common/registers.cuh"
 #include "../common/sync.cuh"
 #include "../common/warp.cuh"
 
@@ -33,12 +34,13 @@ struct Place {
 };
 
 // For a cluster: the first columns in registers, the next in shared memory, any others far.
-template <int kRowCount, int kHeldColumns, int kNearColumns>
+template <int kMostBlocks, int kRowCount, int kHeldColumns, int kNearColumns, int kWindowColumns>
 struct ClusterLayout {
   static constexpr bool kClustered = true;
+  static constexpr int kBlocks = kMostBlocks;
   static constexpr int kRows = kRowCount, kColumns = kHeldColumns + kNearColumns, kGrain = 4;
   static constexpr int kHeld = kRows * kHeldColumns, kNear = kRows * kNearColumns;
-  static constexpr int kResident = 1;
+  static constexpr int kResident = 1, kWindow = kWindowColumns;
 
   static __host__ __device__ constexpr Place place(int row, int column) {
     if (column < kHeldColumns) return {Place::kHeld, column * kRows + row};
@@ -50,8 +52,9 @@ struct ClusterLayout {
 // other six of the lower triangle in shared memory, but for the two columns that die first.
 struct BlockLayout {
   static constexpr bool kClustered = false;
+  static constexpr int kBlocks = 1;
   static constexpr int kRows = 4, kColumns = 32, kGrain = 2, kHeld = 40, kNear = 46;
-  static constexpr int kResident = 1;
+  static constexpr int kResident = 1, kWindow = 0;
 
   static __host__ __device__ constexpr Place place(int row, int column) {
     const int square = column / 8;
@@ -66,8 +69,9 @@ struct BlockLayout {
 // For the last 8 tiles, where a step is all latency: several blocks share an SM.
 struct CornerLayout {
   static constexpr bool kClustered = false;
+  static constexpr int kBlocks = 1;
   static constexpr int kRows = 1, kColumns = 8, kGrain = 4, kHeld = 4, kNear = 4;
-  static constexpr int kResident = 3;
+  static constexpr int kResident = 3, kWindow = 0;
 
   static __host__ __device__ constexpr Place place(int, int column) {
     return {column < kHeld ? Place::kHeld : Place::kNear, column % kHeld};
@@ -76,7 +80,7 @@ struct CornerLayout {
 
 // The pairs (v, w) of a panel's steps, for one row of tiles: [step / 4][row][step % 4].
 using PanelTile = uint32_t[4][kTile][4];
-constexpr int kWindow = 8;  // Tiles of the panel that a cluster passes round at a time.
+constexpr int kPanelPieces = sizeof(PanelTile) / sizeof(uint4);
 
 // The right operand of the pass for two columns of tiles, as lanes 0 to 7 load it: x, then the
 // head's unit vector.
@@ -90,26 +94,26 @@ struct alignas(16) Operand {
 
 // A warp's or a block's share of the sums over rows that a step needs.
 struct alignas(16) RowSums {
-  float2 products[kTile];  // U^T x.
-  float tail_squared, alpha, unused[2];
+  float2 pairs[kTile + 2];  // U^T x, then the squared norm of x's tail.
 };
 
-enum Barrier { kOperandReady = 1, kPassDone, kPanelReady, kVectorWarpsMeet };
+enum Barrier { kOperandReady = 1, kPassDone, kPanelReady, kVectorWarpsMeet, kMatrixWarpsMeet };
 enum Signal { kOperandSignal, kSumsSignal, kDotsSignal, kPanelSignal, kSignals };
 
 template <class Layout>
 struct alignas(128) BlockedShared {
-  static constexpr int kSenders = Layout::kClustered ? kMaxCluster : 1;
+  static constexpr int kSenders = Layout::kBlocks;
   Tile near[Layout::kNear][kMatrixWarps][32];
   PanelTile panel[Layout::kRows * kMatrixWarps];
-  uint4 windows[2][Layout::kClustered ? kWindow * sizeof(PanelTile) / 16 : 1];
+  uint4 windows[2][Layout::kClustered ? Layout::kWindow * sizeof(PanelTile) / 16 : 1];
   // What the pass gives for rows g and g + 8: (A x, head's column) twice.
   float4 results[ceil_div(Layout::kRows, 2)][kVectorWarps][8][4];
   RowSums warp_sums[kVectorWarps], block_sums[kSenders];
   uint32_t head_pairs[kTile];
+  float head_alpha[4], alpha[4];  // As received and as sent; only the first of each is used.
   int dots[kSenders * kVectorWarps];
   float y_head;
-  uint32_t token;
+  uint32_t tokens[kSenders * kVectorWarps];
   uint64_t signals[kSignals];
 
   // One Operand for each two tiles follows.
@@ -144,3 +148,25 @@ __device__ __forceinline__ void with_constant(int value, Work work) {
 __device__ __forceinline__ int crosswise_offset(int lane) {
   return (lane % 8 + lane / 16 * 8 + lane / 8 % 2 * 16) * 16;
 }
+
+constexpr int kFenceEvery = 4;
+// A sequence of kCount tiles whose loads run kAhead before their use, in unrolled code. The
+// function that loads tile i is passed each time: as a member it would keep its captures in memory.
+template <int kCount, int kAhead>
+struct Prefetched {
+  Tile ring[kAhead];
+
+  template <class Load>
+  __device__ __forceinline__ void start(Load load) {
+#pragma unroll
+    for (int i = 0; i < kAhead && i < kCount; ++i) ring[i] = load(i);
+  }
+
+  template <class Load>
+  __device__ __forceinline__ Tile take(int i, Load load) {
+    if (i > 0 && i % kFenceEvery == 0) scheduling_fence();
+    const Tile tile = ring[i % kAhead];
+    if (i + kAhead < kCount) ring[i % kAhead] = load(i + kAhead);
+    return tile;
+  }
+};

@@ -3,9 +3,24 @@
 #pragma once
 #include "reduce_input.cuh"
 
+// The order of a pass over kLive rows and kWidth columns. It takes pairs of columns from both ends
+// in turn, which keeps the tensor cores and shared memory busy together.
+template <int kLive, int kWidth>
+struct PassOrder {
+  static constexpr int kPairs = kWidth / 2, kItems = kLive * kWidth;
+
+  static __host__ __device__ constexpr int pair_at(int i) { return i % 2 ? kPairs - 1 - i / 2 : i / 2; }
+  static __host__ __device__ constexpr int row(int item) { return item % kLive; }
+  static __host__ __device__ constexpr int column(int item) {
+    return 2 * pair_at(item / (2 * kLive)) + item / kLive % 2;
+  }
+};
+
 template <class Layout>
 struct MatrixWarp {
-  static constexpr int kRows = Layout::kRows, kColumns = Layout::kColumns;
+  static constexpr int kRows = Layout::kRows, kColumns = Layout::kColumns, kWindow = Layout::kWindow;
+  static constexpr bool kHasFarColumns = kRows * kMatrixWarps * Layout::kBlocks > kColumns;
+  static constexpr int kStageStrips = 2;
   static constexpr int kNearPitch = kMatrixWarps * kTileBytes;
 
   BlockedShared<Layout>& shared;
@@ -13,7 +28,10 @@ struct MatrixWarp {
   int warp, lane;
   Tile* far;      // This lane's first tile in global memory, which has room for all of them.
   int far_pitch;  // Between this warp's rows there.
-  Tile held[Layout::kHeld];
+  Tile (&held)[Layout::kHeld];  // As a member, the array would keep the others out of registers.
+  // This lane's addresses in shared memory.
+  const uint32_t near = pinned(smem_address(&shared.near[0][warp][lane]));
+  const uint32_t mirror = pinned(smem_address(shared.near[warp]) + crosswise_offset(lane));
 
   __device__ __forceinline__ int live_rows() const {
     int rows = 0;
@@ -26,7 +44,7 @@ struct MatrixWarp {
     return far[row * far_pitch + column * 32];
   }
   __device__ __forceinline__ uint32_t near_address(int index) const {
-    return smem_address(&shared.near[0][warp][lane]) + index * kNearPitch;
+    return near + index * kNearPitch;
   }
 
   __device__ __forceinline__ Tile get(int row, int column) const {
@@ -37,8 +55,7 @@ struct MatrixWarp {
     if (place.kind == Place::kNear) {
       ldmatrix(tile.words, near_address(place.index));
     } else {
-      const uint32_t first = smem_address(shared.near[warp]) + crosswise_offset(lane);
-      ldmatrix_trans(tile.words, first + place.index * kNearPitch + column % 8 * kTileBytes);
+      ldmatrix_trans(tile.words, mirror + place.index * kNearPitch + column % 8 * kTileBytes);
     }
     return tile;
   }
@@ -59,56 +76,62 @@ struct MatrixWarp {
   // columns of the right operand matter, so only eight lanes load it.
   template <int kLive, int kWidth>
   __device__ __forceinline__ void run_passes() const {
-    constexpr int kChains = kLive > 2 ? 1 : 4 / kLive;  // Independent sums hide the mma latency.
-    constexpr int kPairs = kWidth / 2, kAhead = kLive > 2 ? 2 : 4 / kLive;
+    using Order = PassOrder<kLive, kWidth>;
+    constexpr int kChains = kLive > 2 ? 1 : kLive == 1 && kWidth > 16 ? 4 : 2;  // Independent sums hide the mma latency.
+    constexpr int kOperandsAhead = kLive == 1 && Layout::kResident == 1 ? 3 : 2;
     const uint4* operands = reinterpret_cast<uint4*>(shared.operands()) + lane;
-    uint4 loaded[kAhead] = {};
+    uint4 loaded[kOperandsAhead] = {};
 
 #pragma unroll 1
     for (int step = 0; step < kTile; ++step) {
       float sums[kLive][kChains][4] = {};
+      Prefetched<Order::kItems, Layout::kResident == 1 ? 4 : 2> tiles;
+      const auto load_tile = [&](int item) { return get(Order::row(item), Order::column(item)); };
       const auto load_operand = [&](int i, int pair) {
-        if (lane < 8) loaded[i % kAhead] = operands[pair * 8];
+        if (lane < 8) loaded[i % kOperandsAhead] = operands[pair * 8];
       };
-      const auto add = [&](int i, int odd, int row, const Tile& tile) {
-        const uint4 b = loaded[i % kAhead];
-        mma_m16n8k16(sums[row][(2 * i + odd) % kChains], tile.words, odd ? b.z : b.x, odd ? b.w : b.y);
+      const auto add = [&](int item, const Tile& tile, int chains) {
+        const uint4 b = loaded[item / (2 * kLive) % kOperandsAhead];
+        const bool odd = item / kLive % 2;
+        mma_m16n8k16(sums[item % kLive][item / kLive % chains], tile.words, odd ? b.z : b.x, odd ? b.w : b.y);
       };
-      // Taking pairs from both ends in turn keeps the tensor cores and shared memory busy together.
-      const auto pair_at = [](int i) { return i % 2 ? kPairs - 1 - i / 2 : i / 2; };
 
+      tiles.start(load_tile);
       await_operand(step);
 #pragma unroll
-      for (int i = 0; i < kAhead && i < kPairs; ++i) load_operand(i, pair_at(i));
+      for (int i = 0; i < kOperandsAhead && i < Order::kPairs; ++i) load_operand(i, Order::pair_at(i));
 #pragma unroll
-      for (int i = 0; i < kPairs; ++i) {
-#pragma unroll
-        for (int odd = 0; odd < 2; ++odd)
-#pragma unroll
-          for (int row = 0; row < kLive; ++row) add(i, odd, row, get(row, 2 * pair_at(i) + odd));
-        if (i + kAhead < kPairs) load_operand(i, pair_at(i + kAhead));
+      for (int item = 0; item < Order::kItems; ++item) {
+        const int next = item / (2 * kLive) + kOperandsAhead;
+        add(item, tiles.take(item, load_tile), kChains);
+        if ((item + 1) % (2 * kLive) == 0 && next < Order::kPairs) load_operand(next, Order::pair_at(next));
       }
-      if constexpr (Layout::kClustered && kWidth == kColumns) {
+#pragma unroll
+      for (int row = 0; row < kLive; ++row)
+#pragma unroll
+        for (int i = 4; i < 4 * kChains; ++i) sums[row][0][i % 4] += sums[row][i / 4][i % 4];
+      if constexpr (kHasFarColumns && kWidth == kColumns) {
+        const auto add_far = [&](int first, auto count) {
+          Tile batch[decltype(count)::value];
+#pragma unroll
+          for (int item = 0; item < count; ++item) batch[item] = far_tile(item % kLive, first + item / kLive);
+          scheduling_fence();
+#pragma unroll
+          for (int item = 0; item < count; ++item) {
+            if (item % (2 * kLive) == 0) load_operand(item / (2 * kLive), (first + item / kLive) / 2);
+            add(item, batch[item], 1);
+          }
+        };
+        constexpr int kBatch = Layout::kBlocks > 8 ? 8 : 4, kBatchColumns = kBatch / kLive;
+        int first = kColumns;
 #pragma unroll 1
-        for (int column = kColumns; column < share.size; column += 4) {
-          Tile tiles[4][kLive];
-#pragma unroll
-          for (int q = 0; q < 4; ++q)
-#pragma unroll
-            for (int row = 0; row < kLive; ++row) tiles[q][row] = far_tile(row, column + q);
-          load_operand(0, column / 2), load_operand(1, column / 2 + 1);
-#pragma unroll
-          for (int q = 0; q < 4; ++q)
-#pragma unroll
-            for (int row = 0; row < kLive; ++row) add(q / 2, q % 2, row, tiles[q][row]);
-        }
+        for (; first + (kBatchColumns > 4 ? 4 : 0) < share.size; first += kBatchColumns) add_far(first, std::integral_constant<int, kBatch>{});
+        if (kBatchColumns > 4 && first < share.size) add_far(first, std::integral_constant<int, 4>{});
       }
 
 #pragma unroll
       for (int row = 0; row < kLive; ++row) {
-        float (&sum)[4] = sums[row][0];
-#pragma unroll
-        for (int i = 4; i < 4 * kChains; ++i) sum[i % 4] += sums[row][i / 4][i % 4];
+        const float (&sum)[4] = sums[row][0];
         if (lane % 4 == 0)
           shared.results[row / 2][warp / 2][lane / 4][row % 2 * 2 + warp % 2] =
               make_float4(sum[0], sum[1], sum[2], sum[3]);
@@ -142,65 +165,116 @@ struct MatrixWarp {
     }
   }
 
-  // Updates a column of tiles in kCount rows. `right` addresses the panel's tile for that column.
+  // Eight columns of kCount rows of tiles on their way through the update.
   template <int kCount>
-  __device__ __forceinline__ void update_tiles(Tile (&tiles)[kCount], const Tile (&left)[kCount][2],
-                                               uint32_t right) const {
-    Tile b[2];
-    ldmatrix(b[0].words, right);
-    ldmatrix(b[1].words, right + kTileBytes);
+  struct Strip {
+    uint32_t right[4], words[kCount][2];
+    float sums[kCount][4];
+
+    __device__ __forceinline__ void multiply(const Tile (&left)[kCount][2]) {
 #pragma unroll
-    for (int i = 0; i < 2 * kCount; ++i) {
-      uint32_t* words = tiles[i / 2].words + i % 2 * 2;
-      const float2 top = unpack_half2(words[0]), bottom = unpack_half2(words[1]);
-      float c[4] = {top.x, top.y, bottom.x, bottom.y};
+      for (int i = 0; i < kCount; ++i) {
+        const float2 top = unpack_half2(words[i][0]), bottom = unpack_half2(words[i][1]);
+        sums[i][0] = top.x, sums[i][1] = top.y, sums[i][2] = bottom.x, sums[i][3] = bottom.y;
 #pragma unroll
-      for (int k = 0; k < 2; ++k)
-        mma_m16n8k16(c, left[i / 2][k].words, b[k].words[i % 2 * 2], b[k].words[i % 2 * 2 + 1]);
-      words[0] = pack_half2(c[0], c[1]), words[1] = pack_half2(c[2], c[3]);
+        for (int k = 0; k < 2; ++k) mma_m16n8k16(sums[i], left[i][k].words, right[2 * k], right[2 * k + 1]);
+      }
+    }
+    __device__ __forceinline__ uint32_t result(int i, int word) const {
+      return pack_half2(sums[i][2 * word], sums[i][2 * word + 1]);
+    }
+  };
+
+  // Fetches the panel's rows for a strip. In a cluster every warp passes a barrier for each window.
+  __device__ __forceinline__ void load_right(uint32_t (&right)[4], unsigned strip) const {
+    const uint32_t offset = lane / 8 * 256 + lane % 8 * 16 + strip % 2 * 128;
+    if constexpr (Layout::kClustered) {
+      if (strip > 0 && strip % (2 * kWindow) == 0) barrier_sync(kPanelReady, kThreads);
+      ldmatrix(right, smem_address(shared.windows) + strip / 2 % (2 * kWindow) * sizeof(PanelTile) + offset);
+    } else {
+      ldmatrix(right, smem_address(shared.panel) + strip / 2 * sizeof(PanelTile) + offset);
     }
   }
 
-  // Updates kCount rows from kFirst on. Dead columns go along up to a multiple of four: they only
-  // have to stay finite. In a cluster every warp passes one barrier for each window of the panel.
+  template <int kFirst, int kCount>
+  __device__ __forceinline__ void load_strip(Strip<kCount>& strip, int index) const {
+    load_right(strip.right, index);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const Place place = Layout::place(kFirst + i, index / 2);
+      if (place.kind == Place::kNear) {
+        ldmatrix(strip.words[i], near_address(place.index) + index % 2 * 256);
+        continue;
+      }
+#pragma unroll
+      for (int k = 0; k < 2; ++k) {
+        strip.words[i][k] = 0;
+        if (place.kind == Place::kHeld) strip.words[i][k] = held[place.index].words[index % 2 * 2 + k];
+        if (place.kind == Place::kFar) strip.words[i][k] = far_tile(kFirst + i, index / 2).words[index % 2 * 2 + k];
+      }
+    }
+  }
+
+  template <int kFirst, int kCount>
+  __device__ __forceinline__ void store_strip(const Strip<kCount>& strip, int index) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const Place place = Layout::place(kFirst + i, index / 2);
+      const uint32_t result[] = {strip.result(i, 0), strip.result(i, 1)};
+      if (place.kind == Place::kNear) stmatrix(near_address(place.index) + index % 2 * 256, result);
+#pragma unroll
+      for (int k = 0; k < 2; ++k) {
+        if (place.kind == Place::kHeld) held[place.index].words[index % 2 * 2 + k] = result[k];
+        if (place.kind == Place::kFar) far_tile(kFirst + i, index / 2).words[index % 2 * 2 + k] = result[k];
+      }
+    }
+  }
+
+  // Updates kCount rows from kFirst on, four columns at a time; dead columns that go along only
+  // have to stay finite. One stage's loads, another's products and a third's stores overlap.
   template <int kFirst, int kCount>
   __device__ __forceinline__ void update_rows() {
-    const auto right = [&](int column) {
-      const uint32_t tile = Layout::kClustered
-                                ? smem_address(shared.windows) + column % (2 * kWindow) * sizeof(PanelTile)
-                                : smem_address(shared.panel) + column * sizeof(PanelTile);
-      return tile + crosswise_offset(lane);
-    };
-    const auto await_window = [](int column) {
-      if (Layout::kClustered && column > 0 && column % kWindow == 0) barrier_sync(kPanelReady, kThreads);
-    };
+    constexpr int kStage = Layout::kResident > 1 ? 1 : kStageStrips / kCount, kStrips = 8;
     Tile left[kCount][2];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) load_left(left[i], kFirst + i);
 
 #pragma unroll
-    for (int column = 0; column < kColumns; ++column) {
-      if (column % 4 == 0 && column >= share.size) return;
-      if (Layout::place(kFirst + kCount - 1, column).kind == Place::kMirrored) return;
-      await_window(column);
-      Tile tiles[kCount] = {};
+    for (int column = 0; column < kColumns; column += 4) {
+      if (column >= share.size || Layout::place(kFirst + kCount - 1, column).kind == Place::kMirrored) continue;
+      Strip<kCount> strips[kStage];
 #pragma unroll
-      for (int i = 0; i < kCount; ++i)
-        if (Layout::place(kFirst + i, column).kind != Place::kMirrored) tiles[i] = get(kFirst + i, column);
-      update_tiles(tiles, left, right(column));
+      for (int s = 0; s < kStage; ++s) load_strip<kFirst>(strips[s], 2 * column + s);
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) put(kFirst + i, column, tiles[i]);
+      for (int now = 0; now < kStrips; now += kStage) {
+#pragma unroll
+        for (int s = 0; s < kStage; ++s) strips[s].multiply(left);
+#pragma unroll
+        for (int s = 0; s < kStage; ++s)
+          if (now + kStage < kStrips) load_strip<kFirst>(strips[s], 2 * column + now + kStage + s);
+        if (now + kStage < kStrips) scheduling_fence();
+#pragma unroll
+        for (int s = 0; s < kStage; ++s) store_strip<kFirst>(strips[s], 2 * column + now + s);
+      }
     }
-    if constexpr (Layout::kClustered) {
+    if constexpr (kHasFarColumns) {
       constexpr int kBatch = 4 / kCount;
 #pragma unroll 1
       for (int column = kColumns; column < share.size; column += kBatch) {
         Tile tiles[kBatch][kCount];
 #pragma unroll
         for (int i = 0; i < 4; ++i) tiles[i / kCount][i % kCount] = far_tile(i % kCount, column + i / kCount);
-        await_window(column);
+        scheduling_fence();
 #pragma unroll
-        for (int q = 0; q < kBatch; ++q) update_tiles(tiles[q], left, right(column) + q * sizeof(PanelTile));
+        for (int s = 0; s < 2 * kBatch; ++s) {
+          Strip<kCount> strip;
+          load_right(strip.right, 2 * (column & -kBatch) + s);
+#pragma unroll
+          for (int i = 0; i < 2 * kCount; ++i) strip.words[i / 2][i % 2] = tiles[s / 2][i / 2].words[s % 2 * 2 + i % 2];
+          strip.multiply(left);
+#pragma unroll
+          for (int i = 0; i < 2 * kCount; ++i) tiles[s / 2][i / 2].words[s % 2 * 2 + i % 2] = strip.result(i / 2, i % 2);
+        }
 #pragma unroll
         for (int i = 0; i < 4; ++i) far_tile(i % kCount, column + i / kCount) = tiles[i / kCount][i % kCount];
       }
@@ -218,14 +292,17 @@ struct MatrixWarp {
 
   __device__ __forceinline__ void run() {
     while (share.size > share.size_left) {
+      // A pass starts to load tiles, mirrored ones too, before it waits for the operand.
+      if (!Layout::kClustered) barrier_sync(kMatrixWarpsMeet, 32 * kMatrixWarps);
       run_panel(live_rows());
       --share.size;
       barrier_sync(kPanelReady, kThreads);
       const int live = live_rows();
       update(live);
-      if (Layout::kClustered && live == 0)
-        for (int column = kWindow; column < share.size; column += kWindow)
+      if constexpr (Layout::kClustered) {
+        for (int column = kWindow; live == 0 && column < share.size; column += kWindow)
           barrier_sync(kPanelReady, kThreads);
+      }
     }
     await_operand(0);
   }
@@ -279,9 +356,7 @@ struct MatrixWarp {
 #pragma unroll
     for (int row = 0; row < kRows; ++row)
 #pragma unroll
-      for (int column = 0; column < kColumns; ++column) {
-        if (row >= live || (column % 4 == 0 && column >= share.size)) break;
-        far_tile(row, column) = get(row, column);
-      }
+      for (int column = 0; column < kColumns; ++column)
+        if (row < live && column / 4 * 4 < share.size) far_tile(row, column) = get(row, column);
   }
 };

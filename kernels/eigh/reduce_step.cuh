@@ -21,9 +21,10 @@ template <class T>
 __device__ __forceinline__ Reflector make_reflector(float alpha, float tail_squared) {
   constexpr float kNegligibleSquared = 1e-30f;  // The matrix has a norm of at least 1/2.
   const bool needed = tail_squared > kNegligibleSquared;
-  const float norm = fast_sqrt(fmaf(alpha, alpha, tail_squared));
-  const float signed_norm = copysignf(norm, alpha);
-  const uint32_t inverse_exponent = (253u << 23) - (__float_as_uint(norm) & 0x7f800000u);
+  const float norm_squared = fmaf(alpha, alpha, tail_squared);
+  const float signed_norm = copysignf(fast_sqrt(norm_squared), alpha);
+  // From the exponent of the squared norm, so as not to wait for the root.
+  const uint32_t inverse_exponent = (190u << 23) - (((__float_as_uint(norm_squared) + (1u << 23)) >> 1) & 0x7f800000u);
   const float scale = needed ? __uint_as_float(inverse_exponent) : 0.0f;
   const float head = float(T(scale * (alpha + signed_norm)));
   const float tau = 2.0f * fast_rcp(fmaf(head, head, scale * scale * tail_squared));
@@ -41,6 +42,8 @@ struct Reduction {
   __device__ __forceinline__ Reduction of(int64_t matrix) const {
     return {vectors + matrix * m, reflectors + matrix * m * m, m, pitch};
   }
+  __device__ __forceinline__ float& d(int row) const { return vectors[row]; }
+  __device__ __forceinline__ float& e(int row) const { return vectors[pitch + row]; }
   __device__ __forceinline__ float& x(int row) const { return vectors[2 * pitch + row]; }
 
   __device__ __forceinline__ void store_scalars(int step, float diagonal, Reflector h) const {

@@ -1,317 +1,394 @@
 // The vector warps of the blocked reduction: everything in a step but the pass over the matrix.
 //
 // While the pass runs they form U^T x, the reflector, and what the panel U takes off the pass's
-// results. What remains after it is short: y, the sum v.y, then w and the next x.
+// results. What remains after it is short: y, the sum v.y, then w and the next x. A lone warp on a
+// scheduler pays for every instruction, so addresses are worked out once a panel.
 //
 // A warp looks after two of every eight own tiles. Lane (g, t) has rows g and g + 8 of the warp's
-// tiles t, t + 4, ...: tile q is multiplied by an operand that is zero but for the two columns whose
-// results land in the lanes with t = q % 4, so that four tiles share one accumulator.
+// tiles t and t + 4. Only the last of these that is in use can have dead rows or the head.
 #pragma once
+#include "../common/poll.cuh"
 #include "reduce_layout.cuh"
 #include "reduce_step.cuh"
 
 template <class Layout>
 struct VectorWarp {
   static constexpr bool kClustered = Layout::kClustered;
-  static constexpr int kRows = Layout::kRows, kOwn = ceil_div(kRows, 2) * 2;
+  static constexpr int kRows = Layout::kRows, kOwn = round_up(kRows, 2);
+  static constexpr int kTileStride = 2 * kMatrixWarps;  // Between a lane's own tiles.
+  static constexpr int kAhead = Layout::kResident == 1 ? 4 : 2;
+  static_assert(!kClustered || kOwn == 2);
 
   BlockedShared<Layout>& shared;
   BlockShare share;
   Reduction<__half> out;
+  uint4* cluster_panel;
   int warp, lane;
   float dot_scale;  // v.y is summed in fixed point, which takes one instruction a warp.
-  float x[kOwn];    // The tail rounded to fp16, and the head.
-  int head, head_tile, head_rank;  // The head's row, and the own tile and block that it is in.
+  float (&x)[kOwn];  // The tail, rounded to fp16; zero from the head up.
+  float (&diagonal)[2];  // Of the rows in the last tile in use.
 
-  __device__ __forceinline__ int own_tile(int q) const { return q / 2 * kMatrixWarps + 2 * warp + q % 2; }
-  __device__ __forceinline__ int own_tile_of(int i) const { return own_tile(i / 2 * 4 + lane % 4); }
-  __device__ __forceinline__ int row_in_tile(int i) const { return lane / 4 + i % 2 * 8; }
-  __device__ __forceinline__ bool has_row(int i) const { return i / 2 * 2 + lane % 4 / 2 < kRows; }
-  // Negative for a lane with no such row.
-  __device__ __forceinline__ int row_of(int i) const {
-    return has_row(i) ? share.first_row_of(share.tile_of(own_tile_of(i))) + row_in_tile(i) : -1;
+  // Fixed for a launch. A lane with no row of its own stands in for the lane two below it.
+  const int g = lane / 4, t = lane % (kRows == 1 ? 2 : 4);
+  const bool has_rows = t == lane % 4;
+  const int own_tile = warp_tile(t), first_row = share.first_row_of(share.tile_of(own_tile)) + g;
+  const int x_offset = pinned(offset_of(&shared.operands()[share.tile_of(own_tile) / 2].at(false, t, g)));
+  const int pair_offset = pinned(offset_of(shared.panel[own_tile][0][g]));
+  const int operand_offset = pinned(offset_of(shared.operands() + share.tile_of(2 * warp) / 2) + lane % 4 * 16);
+  const int peer_of_quad = pinned(kClustered ? peer_address(&shared, g % share.cluster) : 0);
+  const int peer_of_lane = pinned(kClustered ? peer_address(&shared, lane % 16 % share.cluster) : 0);
+  const int peer_of_half = pinned(kClustered ? peer_address(&shared, (lane / 16 * 4 + warp) % share.cluster) : 0);
+
+  // Fixed for a panel.
+  int head_tile, head_rank;  // The head is in this own tile of that block.
+  int foreign_bytes;         // Of x, from other blocks.
+  int unit_offset;           // Of the unit vector's entry for the head of step `lane`.
+
+  // Kept up by the steps.
+  int below;       // How far the first row of the last tile in use lies below the head.
+  __half* v_out;   // Where this lane's first row of the step's reflector goes.
+  float off_diagonal;  // Of the step with this lane's number.
+
+  __device__ __forceinline__ int warp_tile(int q) const { return q / 2 * kMatrixWarps + 2 * warp + q % 2; }
+  __device__ __forceinline__ int offset_of(const void* place) const {
+    return static_cast<const char*>(place) - reinterpret_cast<char*>(&shared);
+  }
+  template <class T>
+  __device__ __forceinline__ T& at(int offset) const {
+    return *reinterpret_cast<T*>(reinterpret_cast<char*>(&shared) + offset);
+  }
+  static __device__ __forceinline__ int row_step(int i) { return i % 2 * 8 - i / 2 * kTileStride * kTile; }
+  __device__ __forceinline__ int operand_step(int pair) const {
+    return pair * kVectorWarps * share.cluster * sizeof(Operand);
+  }
+  __device__ __forceinline__ uint32_t panel_address(int q, int half) const {
+    return smem_address(shared.panel[warp_tile(q)][2 * half]);
   }
   __device__ __forceinline__ void meet() const { barrier_sync(kVectorWarpsMeet, kVectorThreads); }
 
+  // Positive below the head, zero at it.
+  template <int kCount>
+  __device__ __forceinline__ int depth(int i) const { return i < kCount - 2 ? kTile : below + i % 2 * 8; }
+
+  // Stores to the block whose memory starts at `peer`, and to the one 8 ranks on, if there is one.
   template <class Value>
-  __device__ __forceinline__ void post(int peer, void* place, Value value, Signal signal) const {
-    st_async(peer_address(place, peer), value, peer_address(&shared.signals[signal], peer));
+  __device__ __forceinline__ void post(int peer, int offset, Value value, Signal signal) const {
+    st_async(uint32_t(peer + offset), value, uint32_t(peer + offset_of(&shared.signals[signal])));
+  }
+  template <class Value>
+  __device__ __forceinline__ void post_to_all(bool sends, int rank, int peer, bool to_self, int offset, Value value, Signal signal) const {
+    if (sends && rank < share.cluster && (to_self || rank != share.rank)) post(peer, offset, value, signal);
+    if (Layout::kBlocks <= 8) return;
+    rank += 8;
+    if (sends && rank < share.cluster && (to_self || rank != share.rank)) post(peer_address(&shared, rank), offset, value, signal);
   }
   __device__ __forceinline__ void expect(Signal signal, int bytes) const {
     if (warp == kVectorWarps - 1 && lane == 0) mbarrier_arrive_expect_tx(&shared.signals[signal], bytes);
   }
 
-  // This warp's two tiles of x in one of every eight, as the right operand of a product.
-  __device__ __forceinline__ uint4& own_operand(int pair) const {
-    return reinterpret_cast<uint4*>(shared.operands() + share.tile_of(own_tile(2 * pair)) / 2)[lane % 4];
-  }
-
-  // Hands the tail of x and the head's unit vector to the matrix warps of every block.
-  template <int kLive>
-  __device__ __forceinline__ void publish(int foreign_bytes) {
+  // Hands the tail of the next x to the matrix warps of every block, and its head to this block.
+  template <int kLive, int kCount>
+  __device__ __forceinline__ void publish(const float (&next)[kCount]) {
+    // After a panel's last step the head may have moved on to the lane's other tile.
+    const auto depth_of = [&](int i) { return i == kCount - 4 ? below + kTileStride * kTile : depth<kCount>(i); };
+    uint32_t words[kCount / 2];
 #pragma unroll
-    for (int i = 0; i < round_up(kLive, 2); ++i) {
-      const int tile = share.tile_of(own_tile_of(i));
-      const __half entry = __float2half_rn(row_of(i) > head ? x[i] : 0.0f);
-      if (has_row(i)) shared.operands()[tile / 2].at(false, tile, row_in_tile(i)) = entry;
-      if (row_of(i) != head) x[i] = __half2float(entry);
+    for (int i = 0; i < kCount; i += 2) {
+      words[i / 2] = pack_half2(depth_of(i) > 0 ? next[i] : 0.0f, depth_of(i + 1) > 0 ? next[i + 1] : 0.0f);
+      if (has_rows) at<uint16_t>(x_offset + operand_step(i)) = words[i / 2], at<uint16_t>(x_offset + operand_step(i) + 4) = words[i / 2] >> 16;
     }
-    const int unit_row = head - lane, unit_tile = share.all_tiles - 1 - (unit_row >> 4);
-    if (warp == 0 && lane < 2 && unit_tile >= 0 && unit_tile < share.size)
-      shared.operands()[unit_tile >> 1].at(true, unit_tile & 1, unit_row & 15) =
-          __float2half_rn(lane ? 0.0f : 1.0f);
     if constexpr (kClustered) {
       __syncwarp();
 #pragma unroll
       for (int pair = 0; pair < kLive; ++pair) {
-        uint4& piece = own_operand(pair);
-        const bool live = share.tile_of(own_tile(2 * pair)) < share.size;
-#pragma unroll
-        for (int first = 0; first < kMaxCluster; first += 8) {
-          const int peer = first + lane / 4;
-          if (live && peer < share.cluster && peer != share.rank) post(peer, &piece, piece, kOperandSignal);
-        }
+        const int offset = operand_offset + operand_step(pair);
+        post_to_all(share.tile_of(warp_tile(2 * pair)) < share.size, g, peer_of_quad, false, offset, at<uint4>(offset), kOperandSignal);
       }
       if (lane == 0) mbarrier_arrive_expect_tx(&shared.signals[kOperandSignal], warp ? 0 : foreign_bytes);
     } else {
       barrier_arrive(kOperandReady, kThreads);
     }
-  }
-
-  // The lane and the place in it of the head's row, if this warp has it.
-  __device__ __forceinline__ int head_lane(int step) const {
-    return step % 8 * 4 + head_tile / kMatrixWarps % 2 * 2 + head_tile % 2;
-  }
-  __device__ __forceinline__ bool has_head() const {
-    return share.rank == head_rank && warp == head_tile % kMatrixWarps / 2;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      x[i] = i % 2 ? unpack_half2(words[i / 2]).y : unpack_half2(words[i / 2]).x;
+      if (depth_of(i) == 0) shared.alpha[0] = next[i];
+    }
   }
 
   template <int kLive, int kHalves>
-  __device__ __forceinline__ void sum_over_own_rows(int step) const {
-    float tail_squared = 0.0f, alpha = 0.0f, products[kHalves][2][4] = {};
+  __device__ __forceinline__ void sum_over_own_rows() const {
+    float tail_squared = x[0] * x[0], products[kHalves][2][4] = {};
 #pragma unroll
-    for (int i = 0; i < round_up(kLive, 2); ++i) {
-      if (row_of(i) == head) alpha = x[i];
-      else tail_squared = fmaf(x[i], x[i], tail_squared);
-    }
+    for (int i = 1; i < round_up(kLive, 2); ++i) tail_squared = fmaf(x[i], x[i], tail_squared);
     __syncwarp();
+    uint4 b[kLive];
 #pragma unroll
-    for (int pair = 0; pair < kLive; ++pair) {
-      const uint4 b = own_operand(pair);
-#pragma unroll
-      for (int i = 0; i < 2 * kHalves; ++i) {
-        const int odd = i % 2, k = i / 2;
-        Tile u;
-        ldmatrix_trans(u.words, smem_address(shared.panel[own_tile(2 * pair + odd)][2 * k]) + crosswise_offset(lane));
-        mma_m16n8k16(products[k][odd], u.words, odd ? b.z : b.x, odd ? b.w : b.y);
-      }
-    }
-    tail_squared = warp_sum(tail_squared), alpha = __shfl_sync(kFullWarp, alpha, head_lane(step));
-    const auto total = [&](int k) {
-      return lane % 2 ? products[k][0][2] + products[k][1][2] : products[k][0][0] + products[k][1][0];
+    for (int pair = 0; pair < kLive; ++pair) b[pair] = at<uint4>(operand_offset + operand_step(pair));
+    const auto load = [&](int i) {
+      Tile u;
+      ldmatrix_trans(u.words, panel_address(i / kHalves, i % kHalves) + crosswise_offset(lane));
+      return u;
     };
-    RowSums& sums = shared.warp_sums[warp];
-    reinterpret_cast<float*>(sums.products)[lane % 4 * 8 + lane / 4] = lane % 4 < 2 ? total(0) : total(kHalves - 1);
-    if (lane == 0) sums.tail_squared = tail_squared, sums.alpha = alpha;
+    Prefetched<2 * kLive * kHalves, kAhead> tiles;
+    tiles.start(load);
+    // The shuffles of the norm fill the waits of the products.
+    int distance = 1;
+    const auto add_across = [&] {
+      if (kLive == 1 && distance == 2) distance = 4;
+      if (distance < 32) tail_squared += __shfl_xor_sync(kFullWarp, tail_squared, distance);
+      distance *= 2;
+    };
+    add_across();
+#pragma unroll
+    for (int i = 0; i < 2 * kLive * kHalves; ++i) {
+      const int q = i / kHalves;
+      mma_m16n8k16(products[i % kHalves][q % 2], tiles.take(i, load).words, q % 2 ? b[q / 2].z : b[q / 2].x, q % 2 ? b[q / 2].w : b[q / 2].y);
+      if (i % 4 == 1) add_across();
+    }
+#pragma unroll
+    for (int i = 0; i < 3; ++i) add_across();
+    // Every lane of a quad has the same four sums.
+    float own = products[0][0][0] + products[0][1][0];
+#pragma unroll
+    for (int i = 1; i < 2 * kHalves; ++i) {
+      const float sum = products[i / 2][0][i % 2 * 2] + products[i / 2][1][i % 2 * 2];
+      own = lane % 4 == i ? sum : own;
+    }
+    reinterpret_cast<float*>(shared.warp_sums[warp].pairs)[lane % 4 * 8 + g] = own;
+    if (lane == 0) shared.warp_sums[warp].pairs[kTile].x = tail_squared;
   }
 
-  // Sends this block's sums to every block, and the head's row of U if it is here.
+  // Sends this block's sums to every block, and the head's row of U and x if they are here.
   __device__ __forceinline__ void relay_sums(int step) const {
     constexpr int kPieces = sizeof(RowSums) / 16;
-    const int piece = lane % 16;
-    float4 sum = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
-#pragma unroll
-    for (const RowSums& part : shared.warp_sums) {
-      const float4 four = reinterpret_cast<const float4*>(&part)[min(piece, kPieces - 1)];
-      sum.x += four.x, sum.y += four.y, sum.z += four.z, sum.w += four.w;
-    }
-    const float4 pairs = *reinterpret_cast<float4*>(shared.panel[head_tile][piece % 4][step]);
-    const bool is_sum = piece < kPieces, sends = is_sum || (piece >= 12 && share.rank == head_rank);
-    void* place = is_sum ? (void*)(reinterpret_cast<float4*>(&shared.block_sums[share.rank]) + piece)
-                         : shared.head_pairs + piece % 4 * 4;
-#pragma unroll
-    for (int first = 0; first < kMaxCluster; first += 8) {
-      const int peer = first + lane / 16 * kVectorWarps + warp;
-      if (sends && peer < share.cluster) post(peer, place, is_sum ? sum : pairs, kSumsSignal);
-    }
+    const int piece = lane % 16, of_head = piece - kPieces;
+    const bool is_sum = piece < kPieces;
+    const void* own = is_sum ? reinterpret_cast<float4*>(shared.warp_sums) + piece
+                      : of_head < 4 ? (void*)shared.panel[head_tile][of_head][step] : shared.alpha;
+    const int first = offset_of(own), stride = is_sum ? sizeof(RowSums) : 0;
+    const float4 a = at<float4>(first), b = at<float4>(first + stride), c = at<float4>(first + 2 * stride), d = at<float4>(first + 3 * stride);
+    const auto total = [&](float a, float b, float c, float d) { return is_sum ? (a + b) + (c + d) : a; };
+    const float4 sum = make_float4(total(a.x, b.x, c.x, d.x), total(a.y, b.y, c.y, d.y), total(a.z, b.z, c.z, d.z), total(a.w, b.w, c.w, d.w));
+    const int offset = is_sum ? offset_of(&shared.block_sums[share.rank]) + piece * 16 : offset_of(shared.head_pairs) + of_head * 16;
+    post_to_all(is_sum || (of_head <= 4 && share.rank == head_rank), lane / 16 * 4 + warp, peer_of_half, true, offset, sum, kSumsSignal);
   }
 
-  // Gives the reflector, and what U takes off A v and the head's column, in the layout of results.
-  template <int kLive, int kHalves>
-  __device__ __forceinline__ Reflector prepare_step(int step, float (&corrections)[kOwn / 2][4]) const {
-    sum_over_own_rows<kLive, kHalves>(step);
+  // Gives the reflector, and what U takes off A x and the head's column, in the layout of results.
+  template <int kLive, int kHalves, int kCount>
+  __device__ __forceinline__ Reflector prepare_step(int step, float (&corrections)[2 * kCount]) const {
+    sum_over_own_rows<kLive, kHalves>();
     meet();
     if constexpr (kClustered) {
       relay_sums(step);
-      expect(kSumsSignal, share.cluster * sizeof(RowSums) + sizeof(shared.head_pairs));
+      expect(kSumsSignal, share.cluster * sizeof(RowSums) + sizeof(shared.head_pairs) + sizeof(shared.head_alpha));
       expect(kDotsSignal, (share.cluster * kVectorWarps + 1) * 4);
       mbarrier_wait(&shared.signals[kSumsSignal], step % 2);
     }
 
     // A lane works out the operand's word for one pair, and the quad's lanes then fetch theirs.
     const int pair = lane % kTile;
-    float2 product = make_float2(0.0f, 0.0f), column = product;
-    const auto add_four = [&](const RowSums* parts) {
+    const uint32_t head_pair = kClustered ? shared.head_pairs[pair] : shared.panel[head_tile][pair / 4][step][pair % 4];
+    const float alpha = kClustered ? shared.head_alpha[0] : shared.alpha[0];
+    constexpr int kParts = kClustered ? Layout::kBlocks : kVectorWarps;
+    float2 parts[kParts];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float2 own = parts[i].products[pair];
-        const float2 all = *reinterpret_cast<const float2*>(&parts[i].tail_squared);
-        product.x += own.x, product.y += own.y, column.x += all.x, column.y += all.y;
-      }
+    for (int i = 0; i < kParts; ++i) parts[i] = (kClustered ? shared.block_sums : shared.warp_sums)[i].pairs[min(lane, kTile)];
+#pragma unroll
+    for (int count = kParts / 2; count > 0; count /= 2)
+#pragma unroll
+      for (int i = 0; i < count; ++i) parts[i].x += parts[i + count].x, parts[i].y += parts[i + count].y;
+    const float tail_squared = __shfl_sync(kFullWarp, parts[0].x, kTile);
+    const auto load = [&](int i) {
+      Tile u;
+      ldmatrix(u.words, panel_address(i / (2 * kHalves) * 2 + i % 2, i / 2 % kHalves) + lane * 16);
+      return u;
     };
-    add_four(kClustered ? shared.block_sums : shared.warp_sums);
-    if constexpr (kClustered) {
-#pragma unroll 1
-      for (int first = 4; first < share.cluster; first += 4) add_four(shared.block_sums + first);
-    }
-    const float2 head_pair =
-        unpack_half2(kClustered ? shared.head_pairs[pair] : shared.panel[head_tile][pair / 4][step][pair % 4]);
-    const Reflector h = make_reflector<__half>(column.y, column.x);
-    const float tail_weight = lane < kTile ? -h.scale : 0.0f, head_weight = lane < kTile ? -h.head : -1.0f;
-    const uint32_t word = pack_half2(fmaf(tail_weight, product.y, head_weight * head_pair.y),
-                                     fmaf(tail_weight, product.x, head_weight * head_pair.x));
+    Prefetched<2 * kLive * kHalves, kAhead> tiles;
+    tiles.start(load);
+    const Reflector h = make_reflector<__half>(alpha, tail_squared);
+    uint32_t word = pack_half2(h.scale * parts[0].y, h.scale * parts[0].x);
+    word = lane < kTile ? word : __byte_perm(head_pair, 0, 0x1032);
     uint32_t b[2 * kHalves];
 #pragma unroll
     for (int i = 0; i < 2 * kHalves; ++i)
-      b[i] = __shfl_sync(kFullWarp, pair < step ? word : 0u, lane / 4 % 2 * kTile + 4 * i + lane % 4);
+      b[i] = __shfl_sync(kFullWarp, pair < step ? word : 0u, g % 2 * kTile + 4 * i + lane % 4);
 
-    float parts[kOwn / 2][kHalves][4] = {};
+    // Lanes pick their own tiles' results a little later, so as not to wait for each.
+    float results[2 * kLive][4] = {};
+    const auto pick = [&](int q) {
 #pragma unroll
-    for (int t = 0; t < 4; ++t)
+      for (int i = 0; i < 4; ++i)
+        if (q % 4 == 0 || q % 4 == t) corrections[q / 4 * 4 + i] = results[q][i];
+    };
 #pragma unroll
-      for (int k = 0; k < kHalves; ++k)
+    for (int q = 0; q < 2 * kLive; q += 2) {
 #pragma unroll
-        for (int q = t; q < 2 * kLive; q += 4) {
-          Tile u;
-          ldmatrix(u.words, smem_address(shared.panel[own_tile(q)][2 * k]) + lane * 16);
-          const bool routed = lane / 8 == t;
-          mma_m16n8k16(parts[q / 4][k], u.words, routed ? b[2 * k] : 0u, routed ? b[2 * k + 1] : 0u);
-        }
-#pragma unroll
-    for (int i = 0; i < 2 * kOwn; ++i)
-      corrections[i / 4][i % 4] = kHalves == 1 ? parts[i / 4][0][i % 4] : parts[i / 4][0][i % 4] + parts[i / 4][kHalves - 1][i % 4];
+      for (int i = 0; i < 2 * kHalves; ++i)
+        mma_m16n8k16(results[q + i % 2], tiles.take(q * kHalves + i, load).words, b[i / 2 * 2], b[i / 2 * 2 + 1]);
+      if (q > 0) pick(q - 2), pick(q - 1);
+    }
+    pick(2 * kLive - 2), pick(2 * kLive - 1);
     return h;
   }
 
-  // Sums the fixed-point parts of v.y over the cluster, and leaves y_head in shared memory.
-  __device__ __forceinline__ int exchange_dot(int step, int part, float y_head) const {
+  // Sums the fixed-point parts of v.y over the cluster, and spreads y_head from the lane that has it.
+  __device__ __forceinline__ int exchange_dot(int step, int part, float& y_head) const {
     part = __reduce_add_sync(kFullWarp, part);
     if constexpr (kClustered) {
-      y_head = __shfl_sync(kFullWarp, y_head, head_lane(step));
-      const int peer = lane % kMaxCluster;
       const bool is_dot = lane < kMaxCluster;
-      if (peer < share.cluster && (is_dot || has_head()))
-        post(peer, is_dot ? (void*)&shared.dots[share.rank * kVectorWarps + warp] : &shared.y_head,
+      const bool has_head = share.rank == head_rank && warp == head_tile % kMatrixWarps / 2;
+      y_head = __shfl_sync(kFullWarp, y_head, step % 8 * 4 + head_tile / kMatrixWarps * 2 + head_tile % 2);
+      if (lane % kMaxCluster < share.cluster && (is_dot || has_head))
+        post(peer_of_lane, is_dot ? offset_of(&shared.dots[share.rank * kVectorWarps + warp]) : offset_of(&shared.y_head),
              is_dot ? part : __float_as_int(y_head), kDotsSignal);
       mbarrier_wait(&shared.signals[kDotsSignal], step % 2);
-      const uint2 parts = reinterpret_cast<uint2*>(shared.dots)[lane];
-      return __reduce_add_sync(kFullWarp, parts.x + parts.y);
+      int sum = lane < Layout::kBlocks * kVectorWarps ? shared.dots[lane] : 0;
+      if constexpr (Layout::kBlocks > 8) sum = unsigned(sum) + shared.dots[lane + 32];
+      y_head = shared.y_head;
+      return __reduce_add_sync(kFullWarp, sum);
     } else {
       if (lane == 0) shared.dots[warp] = part;
-      if (has_head() && lane == head_lane(step)) shared.y_head = y_head;
+      if (below == 0 || below == -8) shared.y_head = y_head;
       meet();
       const uint4 parts = *reinterpret_cast<uint4*>(shared.dots);
+      y_head = shared.y_head;
       return parts.x + parts.y + parts.z + parts.w;
     }
   }
 
   // A step for the first kLive of every warp's rows of tiles, with U in its first kHalves halves.
   template <int kLive, int kHalves>
-  __device__ __forceinline__ void run_step(int step, int foreign_bytes) {
+  __device__ __forceinline__ void run_step(int step, bool has_reflector) {
     constexpr int kCount = round_up(kLive, 2);
-    float corrections[kOwn / 2][4], v[kCount], y[kCount], column[kCount];
-    const Reflector h = prepare_step<kLive, kHalves>(step, corrections);
+    float corrections[2 * kCount], v[kCount], y[kCount], next[kCount];
+    const Reflector h = prepare_step<kLive, kHalves, kCount>(step, corrections);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      v[i] = row_of(i) == head ? h.head : h.scale * x[i];
-      if (row_of(i) >= head) out.store_v(head, row_of(i), v[i]);
+      v[i] = depth<kCount>(i) == 0 ? h.head : h.scale * x[i];
+      if (has_reflector && depth<kCount>(i) >= 0) v_out[row_step(i)] = __float2half_rn(v[i]);
     }
-    const float shift_unit = 0.5f * h.tau * h.tau * fast_rcp(dot_scale);
+    v_out += out.m;
+    if (lane == step) off_diagonal = h.beta;
+    const float shift_unit = 0.5f * h.tau * h.tau * fast_rcp(dot_scale), head_tau = h.head * h.tau;
 
     barrier_sync(kPassDone, kThreads);
-    float dot = 0.0f, y_head = 0.0f;
+    float dot = 0.0f;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const float4 both = shared.results[i / 2][warp][lane / 4][lane % 4];
-      const float product = i % 2 ? both.z : both.x, stale = i % 2 ? both.w : both.y;
-      y[i] = fmaf(h.head, stale, fmaf(h.scale, product, corrections[i / 2][i % 2 * 2]));
-      column[i] = stale + corrections[i / 2][i % 2 * 2 + 1];
+      const float4 both = shared.results[i / 2][warp][g][lane % 4];
+      next[i] = (i % 2 ? both.w : both.y) - corrections[2 * i + 1];
+      y[i] = fmaf(h.head, next[i], fmaf(h.scale, i % 2 ? both.z : both.x, -corrections[2 * i]));
       dot = fmaf(dot_scale * v[i], y[i], dot);
-      if (row_of(i) == head) y_head = y[i];
+      next[i] = fmaf(-head_tau, y[i], next[i]);
     }
+    if (unit_offset) at<uint16_t>(unit_offset) = lane == step + 1 ? 0x3c00 : 0;
+    float y_head = step < 8 ? y[kCount - 2] : y[kCount - 1];
     const float shift = shift_unit * float(exchange_dot(step, __float2int_rn(dot), y_head));
 
-    const float w_head = fmaf(-shift, h.head, h.tau * shared.y_head);
-    float w[kCount];
+    const float v_weight = fmaf(2.0f * h.head, shift, -h.tau * y_head);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) next[i] = fmaf(v_weight, v[i], next[i]);
+    --below;
+    publish<kLive>(next);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      w[i] = fmaf(-shift, v[i], h.tau * y[i]);
-      x[i] = column[i] = fmaf(-h.head, w[i], fmaf(-w_head, v[i], column[i]));
-    }
-    ++head;
-    publish<kLive>(foreign_bytes);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (has_row(i))
-        shared.panel[own_tile_of(i)][step / 4][row_in_tile(i)][step % 4] =
-            row_of(i) < head - 1 ? 0u : pack_half2(v[i], w[i]);
-      if (row_of(i) == head - 1) out.store_scalars(head - 1, column[i], h);
+      const float w = depth<kCount>(i) < -1 ? 0.0f : fmaf(-shift, v[i], h.tau * y[i]);
+      const int offset = i / 2 * kTileStride * sizeof(PanelTile) + i % 2 * 128 + step / 4 * 256 + step % 4 * 4;
+      if (has_rows) at<uint32_t>(pair_offset + offset) = pack_half2(v[i], w);
+      if (depth<kCount>(i) == -1) diagonal[i % 2] = next[i];
     }
   }
 
-  // Gives the matrix warps the finished panel; in a cluster, every block's, a window at a time.
+  // Prepares for the steps whose heads are in the last tile, with kCount rows in use.
+  __device__ __forceinline__ void begin_panel(int count) {
+    const int last = share.size - 1, head = share.first_row_of(last), pairs = last / 2 + 1;
+    head_rank = last / 2 % share.cluster, head_tile = last / 2 / share.cluster * 2 + last % 2;
+    foreign_bytes = (pairs - (pairs - share.rank + share.cluster - 1) / share.cluster) * sizeof(Operand) / 2;
+    below = has_rows ? first_row + row_step(count - 2) - head : -kTile;
+    const int tile = last - lane / kTile;
+    unit_offset = pinned(warp == 0 && lane <= kTile && tile >= 0 ? offset_of(&shared.operands()[tile / 2].at(true, tile, lane % kTile)) : 0);
+    v_out = out.reflectors + (head - 1) * out.m + first_row;
+  }
+
+  template <int kLive>
+  __device__ __forceinline__ void run_panel() {
+    constexpr int kCount = round_up(kLive, 2);
+    const int head = share.first_row_of(share.size - 1);
+    begin_panel(kCount);
+#pragma unroll 1
+    for (int step = 0; step <= kTile / 2; ++step) run_step<kLive, 1>(step, head + step > 0);
+#pragma unroll 1
+    for (int step = kTile / 2 + 1; step < kTile; ++step) run_step<kLive, 2>(step, true);
+    if (has_rows && below == g - kTile) out.d(head + g) = diagonal[0], out.d(head + g + 8) = diagonal[1];
+    if (share.rank == 0 && warp == 0 && lane < kTile && head + lane > 0) out.e(head + lane - 1) = off_diagonal;
+  }
+
+  // Gives the matrix warps the finished panel. A cluster gathers it through L2, which carries more
+  // than the links between its blocks, and hands it over a window at a time.
   __device__ __forceinline__ void hand_over_panel(int parity) const {
     if constexpr (kClustered) {
-      meet();
-      expect(kPanelSignal, share.cluster * 4);
-      if (warp == 0 && lane < share.cluster) post(lane, &shared.token, 0u, kPanelSignal);
+      __syncwarp();
+#pragma unroll
+      for (int q = 0; q < 2 * kRows; ++q) {
+        const int tile = share.tile_of(warp_tile(q));
+        if (tile >= round_up(share.size, 4)) continue;
+#pragma unroll
+        for (int piece = lane; piece < kPanelPieces; piece += 32)
+          cluster_panel[tile * kPanelPieces + piece] = reinterpret_cast<uint4*>(shared.panel[warp_tile(q)])[piece];
+      }
+      fence_acq_rel();
+      __syncwarp();
+      expect(kPanelSignal, share.cluster * kVectorWarps * 4);
+      if (lane < share.cluster) post(peer_of_lane, offset_of(&shared.tokens[share.rank * kVectorWarps + warp]), 0u, kPanelSignal);
       mbarrier_wait_cluster(&shared.signals[kPanelSignal], parity);
-      const int thread = warp * 32 + lane;
-      int peer = 0, pair = 0, column = 0;
-      do {
-        uint4 pieces[kWindow / 2];
+
+      // Each thread keeps 8 pieces, 16 tiles in all, on their way.
+      constexpr int kAhead = 8, kPerWindow = Layout::kWindow / 2;
+      const int thread = warp * 32 + lane, last = max(round_up(share.size, 4) / 2 - 1, 0);
+      const auto fetch = [&](int pair) { return __ldcg(cluster_panel + min(pair, last) * kVectorThreads + thread); };
+      uint4 ahead[kAhead];
 #pragma unroll
-        for (uint4& piece : pieces) {
-          const int held_pair = min(pair, kRows * kMatrixWarps / 2 - 1);
-          piece = *peer_smem(reinterpret_cast<uint4*>(shared.panel[2 * held_pair]) + thread, peer);
-          if (++peer == share.cluster) peer = 0, ++pair;
+      for (int i = 0; i < kAhead; ++i) ahead[i] = fetch(i);
+      for (int first = 0; first <= last; first += kAhead) {
+#pragma unroll
+        for (int i = 0; i < kAhead; ++i) {
+          if (i % kPerWindow == 0 && first + i > last) break;
+          shared.windows[i / kPerWindow % 2][i % kPerWindow * kVectorThreads + thread] = ahead[i];
+          ahead[i] = fetch(first + i + kAhead);
+          if ((i + 1) % kPerWindow == 0) barrier_sync(kPanelReady, kThreads);
         }
-#pragma unroll
-        for (int i = 0; i < kWindow / 2; ++i)
-          shared.windows[column / kWindow % 2][i * kVectorThreads + thread] = pieces[i];
-        barrier_sync(kPanelReady, kThreads);
-      } while ((column += kWindow) < share.size);
+      }
     } else {
       barrier_arrive(kPanelReady, kThreads);
     }
   }
 
-  __device__ __forceinline__ int count_foreign_bytes() const {
-    const int pairs = ceil_div(share.size, 2);
-    return (pairs - (pairs - share.rank + share.cluster - 1) / share.cluster) * sizeof(Operand) / 2;
+  __device__ __forceinline__ int live_rows() const {
+    return (share.size - 1) / (share.cluster * kMatrixWarps) + 1;
   }
 
   __device__ __forceinline__ void run() {
-    head = share.first_row_of(share.size - 1);
+    const int first_head = share.first_row_of(share.size - 1);
+    with_constant<1, kOwn / 2>(ceil_div(live_rows(), 2), [&](auto tiles) {
+      constexpr int kCount = 2 * decltype(tiles)::value;
+      begin_panel(kCount);
+      float next[kCount];
 #pragma unroll
-    for (int i = 0; i < kOwn; ++i) x[i] = head > 0 && row_of(i) >= head ? out.x(row_of(i)) : 0.0f;
-    publish<kRows>(count_foreign_bytes());
-
+      for (int i = 0; i < kCount; ++i) next[i] = first_head > 0 && depth<kCount>(i) >= 0 ? out.x(first_row + row_step(i)) : 0.0f;
+      if (unit_offset && lane == 0) at<uint16_t>(unit_offset) = 0x3c00;
+      publish<kRows>(next);
+    });
     for (int parity = 0; share.size > share.size_left; parity ^= 1) {
-      const int last = share.size - 1, foreign_bytes = count_foreign_bytes();
-      head_rank = last / 2 % share.cluster, head_tile = last / 2 / share.cluster * 2 + last % 2;
-      with_constant<1, kRows>(head_tile / kMatrixWarps + 1, [&](auto rows) {
-        constexpr int kLive = decltype(rows)::value;
-#pragma unroll 1
-        for (int step = 0; step <= kTile / 2; ++step) run_step<kLive, 1>(step, foreign_bytes);
-#pragma unroll 1
-        for (int step = kTile / 2 + 1; step < kTile; ++step) run_step<kLive, 2>(step, foreign_bytes);
-      });
+      with_constant<1, kRows>(live_rows(), [&](auto rows) { run_panel<decltype(rows)::value>(); });
       --share.size;
       hand_over_panel(parity);
     }
+    meet();
+    const int head = share.first_row_of(share.size - 1);
 #pragma unroll
-    for (int i = 0; i < kOwn; ++i)
-      if (row_of(i) >= head) out.x(row_of(i)) = x[i];
+    for (int i = 0; i < kOwn; ++i) {
+      const int row = first_row + row_step(i);
+      if (has_rows && row >= head) out.x(row) = row == head ? shared.alpha[0] : x[i];
+    }
   }
 };

@@ -3,3 +3,4 @@
 
 template <int kCount> void keep_registers() {}
 template <int kCount> void claim_registers() {}
+inline void scheduling_fence() {}
