@@ -91,6 +91,14 @@ def test_an_ill_conditioned_diagonal_block_spoils_no_solve(device):
     assert levelled_residual(a, factor_tiled(a)) < 8 * EPSILON
 
 
+def test_a_nan_of_all_ones_is_not_taken_for_an_unwritten_packet(device):
+    a = dense(2, 200, device)
+    a[0].view(torch.int32).fill_(-1)
+    factor = factor_tiled(a, ROUNDED)
+    assert factor[0, -1, -1].isnan()
+    assert factor[1].isfinite().all()
+
+
 def test_an_input_that_starts_off_a_sixteen_byte_boundary(device):
     a = dense(2, 192, device)
     shifted = torch.empty(a.numel() + 1, device=device)[1:].view_as(a).copy_(a)

@@ -3,15 +3,18 @@
 
 namespace emu_float {
 struct Binary16 {
+  static constexpr uint16_t kNan = 0x7fff;  // The card rounds every NaN to this one.
 #ifdef __x86_64__
   using Floats = float __attribute__((vector_size(16)));
   using Shorts = short __attribute__((vector_size(16)));
-  static uint16_t narrow(float x) { return __builtin_ia32_vcvtps2ph(Floats{x}, 0)[0]; }
+  static uint16_t narrow(float x) {
+    return x != x ? kNan : __builtin_ia32_vcvtps2ph(Floats{x}, 0)[0];
+  }
   static float widen(uint16_t bits) { return __builtin_ia32_vcvtph2ps(Shorts{short(bits)})[0]; }
 #else
   static uint16_t narrow(float x) {
     const __fp16 half = x;
-    return emu::bits_as<uint16_t>(half);
+    return x != x ? kNan : emu::bits_as<uint16_t>(half);
   }
   static float widen(uint16_t bits) { return emu::bits_as<__fp16>(bits); }
 #endif
