@@ -9,7 +9,7 @@ namespace {
 template <class Plan>
 int apply_plan(void* rows, void* reflectors, void* scratch, int batch, int n, int m) {
   using Scalar = typename Plan::Scalar;
-  constexpr int kFactorWarps = 128 / Plan::kPanel;
+  constexpr int kFactorWarps = Plan::kPlanes * Plan::kSplit == 4 ? 8 : 4;
   auto* factors = static_cast<typename Plan::Factor*>(scratch);
   auto* panels = static_cast<Scalar*>(reflectors);
   if (int status = launch(panel_factor_kernel<Scalar, Plan::kPanel, kFactorWarps>,
@@ -33,9 +33,8 @@ int apply_plan(void* rows, void* reflectors, void* scratch, int batch, int n, in
 // scratch: 128 (m + 32) bytes for each matrix.
 extern "C" int apply_panels(void* rows, void* reflectors, void* scratch, int batch, int n, int m,
                             bool precise) {
-  auto* apply = precise ? (m <= 128   ? apply_plan<StripPlan<float, 32, 128, 4, 1>>
-                           : m <= 192 ? apply_plan<StripPlan<float, 32, 192, 4, 3>>
-                                      : apply_plan<StripPlan<float, 32, 320, 4, 2>>)
+  auto* apply = precise ? (m <= 128 ? apply_plan<StripPlan<float, 32, 128, 4, 1>>
+                                    : apply_plan<StripPlan<float, 32, 320, 4, 2>>)
                         : (m <= 512 ? apply_plan<StripPlan<__half, 64, 512, 8, 1>>
                                     : apply_plan<StripPlan<__half, 32, 1024, 4, 2>>);
   return apply(rows, reflectors, scratch, batch, n, m);

@@ -37,7 +37,9 @@ struct BoxRing {
     mbarrier_wait(&filled[step % kStages], step / kStages % 2);
   }
 
+  // Without the fence, the next copy can overtake this warp's last loads from the stage.
   __device__ __forceinline__ void leave(unsigned step) {
+    fence_proxy_async();
     __syncwarp();
     if (threadIdx.x % 32 == 0) mbarrier_arrive(&emptied[step % kStages]);
   }

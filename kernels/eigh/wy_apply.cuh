@@ -21,10 +21,10 @@ struct StripPlan {
   using Scalar = Scalar_;
   static constexpr int kPanel = kPanel_;    // Reflectors in a panel.
   static constexpr int kGroups = kGroups_;  // Of 16 rows, in a strip.
-  static constexpr int kSplit = kSplit_;    // Warps in a group.
+  static constexpr int kSplit = kSplit_;    // Warps in a group: one or two.
   static constexpr int kWarps = kGroups * kSplit, kPlanes = sizeof(Scalar) / 2;
   static constexpr int kChunk = kBoxRowBytes / sizeof(Scalar), kChunks = kWidth / kChunk;
-  static_assert(kChunk % kPanel == 0 && kChunks % kSplit == 0);
+  static_assert(kChunk % kPanel == 0 && kChunks % kSplit == 0 && kSplit <= 2);
 
   using Factor = PanelFactor<kPanel, kPlanes>;
   static constexpr int kTileRowBytes = 16 * kBoxRowBytes, kRowStages = 4;
@@ -199,21 +199,13 @@ struct StripWarp {
     for (int k = 0; k < kChunkTiles; ++k) x[k].close(sums[k]);
   }
 
-  // The warps of a group end with the same bits, or they would apply different reflections.
+  // Both warps of a group end with the same bits.
   __device__ __forceinline__ void share(Sums& w, int stage) const {
 #pragma unroll
     for (int r = 0; r < kPanelTiles; ++r) w[r].store(shared.parts[stage][warp][r], lane);
     barrier_sync(1 + group(), 32 * kSplit);
 #pragma unroll
-    for (int r = 0; r < kPanelTiles; ++r) {
-      if constexpr (kSplit == 2) {
-        w[r].add(shared.parts[stage][warp ^ 1][r], lane);
-      } else {
-        w[r] = {};
-#pragma unroll
-        for (int i = 0; i < kSplit; ++i) w[r].add(shared.parts[stage][warp - turn() + i][r], lane);
-      }
-    }
+    for (int r = 0; r < kPanelTiles; ++r) w[r].add(shared.parts[stage][warp ^ 1][r], lane);
   }
 
   // -W T'. Each group's weights, as rounded, enter the projections of the groups before it.
@@ -245,7 +237,6 @@ struct StripWarp {
     __syncwarp();
 #pragma unroll
     for (int k = 0; k < kChunkTiles; ++k) x[i][k].store(box, k, lane), x[i][k] = fresh[k];
-    fence_proxy_async();
     shared.row_ring.leave(row_step);
   }
 
@@ -265,7 +256,7 @@ struct StripWarp {
 #pragma unroll
       for (int i = 0; i < kHeld - 1; ++i) {
         update<false>(x[i], weights, down, kSplit * i);
-        if (kPlanes == 1 && i % 2 == 1) scheduling_fence();  // Or the sums pile up and spill.
+        if (kPlanes == 1) scheduling_fence();  // Or the sums pile up and spill.
       }
       update<kStaircase>(x[kHeld - 1], weights, down, kSplit * (kHeld - 1));
     }
