@@ -14,6 +14,7 @@ from popkit.harness.runs import (
     blank_results,
     describe_case,
     fits,
+    keeping_finished,
     load_submission,
     memory_needed,
     new_run,
@@ -68,8 +69,7 @@ def run_benchmarks(
             for submission in submissions
         ]
     for run in runs:
-        run.protocol = ("" if board.reference else "evaluator ") + ("ranked" if ranked else "quick")
-        run.secret, run.score = secret, score(board, run.cases)
+        run.score = score(board, run.cases)
         if any(case.stats and case.stats.err > _UNSTEADY * case.stats.mean for case in run.cases):
             run.notes.append("Some samples vary widely; is another process using the card?")
         run.finish()
@@ -94,7 +94,9 @@ def _run_ours(
             new_run("bench", board, each, machine, blank_results(cases, "benchmark"))
             for each in submissions
         ]
+        stack.enter_context(keeping_finished(*runs))
         for run in runs:
+            run.protocol, run.secret = "ranked" if ranked else "quick", secret
             positions = [i for i, case in enumerate(run.cases) if fits(case, costs[i], machine)]
             for case, cost in zip(run.cases, costs, strict=True):
                 case.floor = floor(cost, machine)
@@ -152,8 +154,8 @@ def _warm_up(
 def _time_ranked(worker: Worker, case: CaseResult, secret: int | None, clock: Clock) -> None:
     with attempt(worker, case):
         found = _measure(worker, case, secret, clock, recheck=True, **_RANKED)
-        case.shares, case.extra_bytes = found["shares"], found["extra_bytes"]
-        case.status, case.stats = "pass", Stats.of(found["samples"])
+        case.accept(found)
+        case.stats = Stats.of(found["samples"])
 
 
 def _time_in_turns(
@@ -168,11 +170,7 @@ def _time_in_turns(
                 spec=with_secret(case.spec, secret),
                 first_seed_offset=worker.board.timing.first_seed_offset,
             )
-            case.status, case.shares, case.extra_bytes = (
-                "pass",
-                found["shares"],
-                found["extra_bytes"],
-            )
+            case.accept(found)
     samples: dict[Worker, list[float]] = {worker: [] for worker, _ in group}
     for turn in range(_TURNS):
         for worker, case in reversed(group) if turn % 2 else group:

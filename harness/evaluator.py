@@ -15,6 +15,7 @@ from popkit.harness.runs import (
     Clock,
     Progress,
     describe_case,
+    keeping_finished,
     new_run,
     note_import_time,
     require_gpu,
@@ -27,6 +28,7 @@ from popkit.task.spec import format_spec
 
 _LOG_LINE = re.compile(r"(?:test|benchmark)\.(\d+)\.([\w-]+)|check|error|(?:test|benchmark)-count")
 _BAD_SPEC = 113
+_PROTOCOLS = {"benchmark": "evaluator quick", "leaderboard": "evaluator ranked"}
 # The platform's names for cards, where they are not part of the name that the driver gives.
 _CARDS = {"NVIDIA": "B200", "B200_Nebius": "B200", "L4x4": "L4"}
 
@@ -78,15 +80,17 @@ def run_stage(
             build.wait(BUILD_LIMIT)
             note_import_time(run, time.monotonic() - started)
         _note_card(run, board)
+        run.protocol, run.secret = _PROTOCOLS.get(stage), secret
         limits = board.timeouts
         seconds = {"test": limits.test, "benchmark": limits.benchmark}.get(stage, limits.ranked)
         clock = Clock(seconds, timeout)
         # A board that ranks by its last case is only ever given that one.
         alone = stage == "leaderboard" and board.ranking_by == "last"
         done = 0
-        while done < len(cases) and not run.failure:
-            batch = cases[done : done + 1] if alone else cases[done:]
-            done += _evaluate(worker, run, stage, batch, secret, clock, progress)
+        with keeping_finished(run):
+            while done < len(cases) and not run.failure:
+                batch = cases[done : done + 1] if alone else cases[done:]
+                done += _evaluate(worker, run, stage, batch, secret, clock, progress)
     return run.finish()
 
 
@@ -138,12 +142,12 @@ def _evaluate(
             if line is None:
                 break
             log.add(line)
+            for position, case in enumerate(cases[: log.finished()]):
+                _settle(case, log.cases[position])
             heard = time.monotonic()
         output = unstage(child.output(), worker.folder, worker.submission)
         ending = child.ending()
     count = min(log.finished(), len(cases))
-    for position, case in enumerate(cases[:count]):
-        _settle(case, log.cases[position])
     stopped_at_failure = count and cases[count - 1].failure and "check" in log.top
     if count == len(cases) or stopped_at_failure:
         run.output += output

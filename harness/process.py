@@ -109,13 +109,20 @@ class Child:
         return (text + self._log.read(half)).decode(errors="replace")
 
     def members(self) -> list[int]:
-        """The live processes of the child's session. Compilers leave its group, not its session."""
-        found = []
+        """The live processes of the child's session, and their descendants wherever they went."""
+        parents, found = {}, []
         for entry in _processes():
             with suppress(OSError):
-                state, _, _, session = (entry / "stat").read_bytes().rpartition(b")")[2].split()[:4]
-                if int(session) == self._process.pid and state != b"Z":
+                stat = (entry / "stat").read_bytes().rpartition(b")")[2].split()
+                state, parent, _, session = stat[:4]
+                if state == b"Z":
+                    continue
+                if int(session) == self._process.pid:
                     found.append(int(entry.name))
+                else:
+                    parents[int(entry.name)] = int(parent)
+        for member in found:
+            found += [pid for pid, parent in parents.items() if parent == member]
         return found
 
     def close(self) -> None:
@@ -175,6 +182,6 @@ def _inherited_environment() -> dict[str, str]:
     with suppress(ModuleNotFoundError):
         folders = cutlass_include_dirs()
         env.setdefault("CUTLASS_PATH", str(folders[0].parent))
-        paths = [env.get("CPLUS_INCLUDE_PATH"), *map(str, folders)]
+        paths = [env.get("CPLUS_INCLUDE_PATH", ""), *map(str, folders)]
         env["CPLUS_INCLUDE_PATH"] = os.pathsep.join(filter(None, paths))
     return env | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from popkit.task.errors import InputError
 from popkit.task.spec import Spec
@@ -107,6 +107,10 @@ class CaseResult:
     launches: list[Launch] = field(default_factory=list)
     # What the submission printed.
     output: str = ""
+
+    def accept(self, found: dict[str, Any]) -> None:
+        """Take the child's report of calls that passed."""
+        self.status, self.shares, self.extra_bytes = "pass", found["shares"], found["extra_bytes"]
 
     def fail(self, error: SubmissionError) -> None:
         if error.failure.cause == "needs a GPU":

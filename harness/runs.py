@@ -40,6 +40,28 @@ class Clock:
         return self._case_seconds or max(_SHORTEST_CASE, min(longest, self.left()))
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the runs as far as they got. None of them has passed."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        super().__init__()
+        self.runs = list(runs)
+
+
+@contextmanager
+def keeping_finished(*runs: Run) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        for run in runs:
+            for case in run.cases:
+                if run.command == "bench" and case.status == "pass" and not case.stats:
+                    case.status = "skip"
+                if case.status == "skip":
+                    case.message = case.message or "interrupted"
+        raise Interrupted(runs) from None
+
+
 def blank_results(cases: Sequence[Case], group: Literal["test", "benchmark"]) -> list[CaseResult]:
     return [CaseResult(case.spec, group, case.index) for case in cases]
 

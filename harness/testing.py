@@ -12,6 +12,7 @@ from popkit.harness.runs import (
     blank_results,
     describe_case,
     fitting_cases,
+    keeping_finished,
     load_submission,
     new_run,
     quiet,
@@ -49,7 +50,8 @@ def run_tests(
         runnable = fitting_cases(worker, run, [case for case in cases if not case.message])
         progress(f"importing {submission.path}")
         if load_submission(worker, run):
-            _run_cases(worker, run, runnable, timeout, progress)
+            with keeping_finished(run):
+                _run_cases(worker, run, runnable, timeout, progress)
     return run.finish()
 
 
@@ -87,15 +89,10 @@ def _run_cases(
             case.message = "out of time on the CPU; pick it with --case"
             continue
         progress(describe_case(case, position, len(cases)))
-        # The user's own case is not cut down, so under the emulator it may well take minutes.
-        limit = (
-            (timeout or board.timeouts.test)
-            if on_cpu and case.index is None
-            else clock.case_limit()
-        )
-        shape = str(
-            [value for key, value in case.spec.items() if key not in ("seed", "case", "cond")]
-        )
+        limit = clock.case_limit()
+        if on_cpu and case.index is None:  # not cut down, so it may well take minutes
+            limit = timeout or board.timeouts.test
+        shape = str([v for key, v in case.spec.items() if key not in ("seed", "case", "cond")])
         with attempt(worker, case):
             if case.group == "test":
                 calls = 1 if shape in shapes_seen else 2
@@ -110,8 +107,4 @@ def _run_cases(
                     spec=case.spec,
                     first_seed_offset=board.timing.first_seed_offset,
                 )
-            case.status, case.shares, case.extra_bytes = (
-                "pass",
-                found["shares"],
-                found["extra_bytes"],
-            )
+            case.accept(found)

@@ -83,3 +83,10 @@ def test_bad_settings(project, options, words):
 def test_files_of_two_boards_are_refused(project):
     result = popkit("bench", project / "slow.py", submission(project / "b.py"))
     assert result.exit_code == 2 and "one board" in result.stderr
+
+
+def test_an_interrupt_keeps_the_finished_cases(project):
+    stop = "2 * x if len(x) == 10 else (os.kill(os.getppid(), 15), time.sleep(1000))"
+    result = popkit("bench", toy_submission(project / "a.py", 1e-6, result=stop))
+    assert result.exit_code == 130
+    assert "10.00 µs" in result.stdout and "Skipped 1: interrupted" in result.stdout

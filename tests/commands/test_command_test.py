@@ -235,12 +235,12 @@ def wait_until(condition):
 def test_an_interrupt_leaves_nothing_behind(tmp_path, number):
     pids, lock = tmp_path / "pids", tmp_path / "build" / "lock"
     write(lock.with_name("build.ninja"), "")
-    # ninja gives each compiler a process group of its own, and passes SIGTERM on to it.
-    group = None if number == signal.SIGKILL else 0
+    # A compiler or a profiler may leave the process group; only a live popkit can follow it.
+    apart = number != signal.SIGKILL
     body = f"""
         import subprocess
         lock = open({str(lock)!r}, "w")
-        compiler = subprocess.Popen(["sleep", "1000"], process_group={group})
+        compiler = subprocess.Popen(["sleep", "1000"], start_new_session={apart})
         open({str(pids)!r}, "w").write(f"{{os.getpid()}} {{compiler.pid}}")
         compiler.wait()
         """
@@ -259,3 +259,16 @@ def test_an_interrupt_leaves_nothing_behind(tmp_path, number):
     if number != signal.SIGKILL:
         assert process.returncode == 130 and errors == b"Interrupted.\n"
         assert not lock.exists() and not list((tmp_path / "temp").glob("popkit-*"))
+
+
+def test_an_interrupt_keeps_the_finished_cases(tmp_path):
+    body = """
+        import signal
+        def custom_kernel(a):
+            if a.shape[-1] == 4: os.kill(os.getppid(), signal.SIGTERM); time.sleep(1000)
+            return torch.linalg.cholesky(a)
+        """
+    file = submission(tmp_path / "a.py", body)
+    command = [sys.executable, "-m", "popkit", "test", file, *sizes(3, 4, 5)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 130 and "UNFINISHED: 1 passed, 0 failed, 2 not run" in done.stdout

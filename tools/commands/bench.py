@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from popkit.harness.results import CaseResult, Run
+from popkit.harness.runs import Interrupted
 from popkit.harness.scoring import combine, within_noise
 from popkit.tools import api, render
 from popkit.tools.cli import EXIT_FAILED
@@ -67,8 +68,12 @@ def command(files: Sequence[Path], json_path: str | None, **options: Any) -> Non
     card, and are compared with the first.
     """
     board = api.common_board(files, options["leaderboard"], options["problem"])
-    with progress() as show:
-        runs = api.bench(*files, progress=show, **options)
+    try:
+        with progress() as show:
+            runs = api.bench(*files, progress=show, **options)
+    except Interrupted as interrupt:
+        _print(console(json_path), interrupt.runs, board.ranking_by)
+        raise
     _print(console(json_path), runs, board.ranking_by)
     comparisons = [
         {
@@ -137,7 +142,7 @@ def _comparison_table(first: Run, others: dict[int, Run]) -> render.CaseTable:
 
 def _overall(run: Run, ranking_by: str) -> Text:
     if not run.passed:
-        return safe("failed", "bold red")
+        return safe("none", "bold red")
     if run.score is not None:
         return safe(duration(run.score), "bold")
     means = [case.stats.mean for case in run.cases if case.stats]

@@ -8,6 +8,7 @@ import click
 from rich.console import Console
 
 from popkit.harness.results import Run
+from popkit.harness.runs import Interrupted
 from popkit.tools import api, render
 from popkit.tools.cli import EXIT_FAILED
 from popkit.tools.options import FILE, board_options, case_options, json_option, timeout_option
@@ -28,8 +29,12 @@ def command(file: Path, json_path: str | None, **options: Any) -> None:
     Shows the share of each gate used, and names an overwritten input or a reused output, which on
     the platform fail only the ranked run. Without a GPU, smaller cases run under the emulator.
     """
-    with progress() as show:
-        run = api.test(file, progress=show, **options)
+    try:
+        with progress() as show:
+            run = api.test(file, progress=show, **options)
+    except Interrupted as interrupt:
+        _print(console(json_path), interrupt.runs[0])
+        raise
     _print(console(json_path), run)
     write_json(json_path, run)
     if not run.passed:
@@ -52,8 +57,9 @@ def _print(out: Console, run: Run) -> None:
     render.print_findings(out, run)
     counts = Counter(case.status for case in run.cases)
     cut = sum(case.status == "pass" and case.cut_from is not None for case in run.cases)
+    verdict = "PASS" if run.passed else "FAIL" if run.failure or counts["fail"] else "UNFINISHED"
     summary = (
-        f"{'PASS' if run.passed else 'FAIL'}: {counts['pass']} passed"
+        f"{verdict}: {counts['pass']} passed"
         f"{f' ({cut} cut down)' if cut else ''}, {counts['fail']} failed, {counts['skip']} not run"
     )
     out.print(safe(summary, "bold green" if run.passed else "bold red"))
