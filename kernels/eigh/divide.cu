@@ -75,8 +75,9 @@ int solve(const float* d, const float* e, float* values, void* vectors, void* me
 
   TreeLevel level{rows, 0};
   while (level.widest() > kSubtreeRows) ++level.depth;
+  const bool twice = level.depth == 0 && 2 * batch <= sm_count();
   int status = launch(solve_subtrees<kSplit>,
-                      {unsigned(batch << level.depth), unsigned(level.widest()),
+                      {dim3(batch << level.depth, twice ? 2 : 1), unsigned(level.widest()),
                        SubtreeLayout<kSplit>(level).bytes()},
                       t, level, pairs_at(level.depth), vectors_at(level.depth));
   while (!status && level.depth > 0) {

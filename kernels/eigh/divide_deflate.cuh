@@ -9,13 +9,16 @@
 
 #include "divide_secular.cuh"
 
-// The first index in [begin, end) at which `is_below` fails.
-template <class Predicate>
-__device__ __forceinline__ int partition_point(int begin, int end, Predicate is_below) {
-  while (begin < end) {
-    const int middle = (begin + end) / 2;
-    if (is_below(middle)) begin = middle + 1;
-    else end = middle;
+// The first index in [begin, end) whose value is above `value`, or equal to it unless `past_equal`.
+// The values ascend, and `span`, the same in every lane, is at least end - begin and at least 1.
+template <class ValueAt>
+__device__ __forceinline__ int place_among(ValueAt value_at, int begin, int end, int span,
+                                           float value, bool past_equal) {
+#pragma unroll 1
+  for (int step = 0x80000000u >> __clz(span); step; step /= 2) {
+    const float other = value_at(max(min(begin + step, end) - 1, 0));
+    const bool is_before = (other < value) | (past_equal & (other == value));
+    begin = is_before ? min(begin + step, end) : begin;
   }
   return begin;
 }
@@ -41,10 +44,11 @@ struct MergeScratch {
   SecularEquation eq;
   float2* terms;  // (pole, weight) and the outer end of each row that the new ones are made from.
   float* ends;
-  int* order;     // The coupled rows in ascending order, then the deflated ones likewise.
+  short* order;   // The coupled rows in ascending order, then the deflated ones likewise.
+  float* values;  // The new eigenvalues, in that order.
   int2* tallies;  // For every 32 rows: the mask of the coupled ones, and the count before.
 
-  __host__ __device__ static constexpr int bytes(int rows) { return 32 * rows + rows / 2; }
+  __host__ __device__ static constexpr int bytes(int rows) { return 34 * rows + rows / 2; }
 
   // The part that starts at row `begin` of memory for `rows` rows.
   __device__ MergeScratch(void* memory, int rows, int begin) {
@@ -52,9 +56,9 @@ struct MergeScratch {
     const auto take = [&](int words) { return (next += words * rows) - words * (rows - begin); };
     eq.poles = take(1), eq.weights = take(1), eq.origins = take(1), eq.offsets = take(1);
     terms = reinterpret_cast<float2*>(take(2));
-    ends = take(1);
-    order = reinterpret_cast<int*>(take(1));
-    tallies = reinterpret_cast<int2*>(next) + begin / 16;
+    ends = take(1), values = take(1);
+    order = reinterpret_cast<short*>(next) + begin;
+    tallies = reinterpret_cast<int2*>(next + rows / 2) + begin / 16;
   }
 
   __device__ __forceinline__ int coupled_before(int row) const {
@@ -112,21 +116,34 @@ __device__ __forceinline__ void deflate(Crew crew, MergeScratch& s, const Childr
   crew.for_each(size, [&](int row) {
     const float value = children.pairs[row].value, z = children.z(row);
     const bool second = row >= split;
-    const int across = partition_point(second ? 0 : split, second ? split : size, [&](int i) {
-      const float other = children.pairs[i].value;
-      return other < value || (second && other == value);
-    });
+    const int across = place_among([&](int i) { return children.pairs[i].value; },
+                                   second ? 0 : split, second ? split : size,
+                                   max(split, size - split), value, second);
     const int index = s.coupled_before(row) + s.coupled_before(across) - in_first;
     if (is_coupled(rho, z, limit)) {
       keys[index] = __int_as_float(__float2int_rn(value) - index);
       s.eq.weights[index] = rho * z * z;
       s.order[index] = row;
     } else {
-      s.order[count + row + across - split - index] = row;
+      const int position = count + row + across - split - index;
+      s.order[position] = row, s.values[position] = value;
     }
   });
   crew.sync();
   separate_poles(crew, s.eq, keys);
+}
+
+// Finds and publishes root i, if there is one. The whole warp calls.
+template <class Crew>
+__device__ __forceinline__ SecularRoot publish_root(Crew crew, const MergeScratch& s, int i,
+                                                    float tolerance) {
+  const SecularRoot root = find_root<kWindowPoles, true>(s.eq, i, tolerance);
+  if (i < s.eq.count) {
+    crew.publish(s.eq.origins + i, root.origin);
+    crew.publish(s.eq.offsets + i, root.offset);
+    crew.publish(s.values + i, root.origin + root.offset);
+  }
+  return root;
 }
 
 // Replaces the weights by those for which the roots are exact, between two barriers of the crew.
@@ -144,19 +161,12 @@ __device__ __forceinline__ float2 coupled_term(const MergeScratch& s, const Chil
   return {s.eq.poles[i], copysignf(fast_sqrt(s.eq.weights[i]), children.z(s.order[i]))};
 }
 
-// The eigenvalue at position i of the order, once the roots are known.
-__device__ __forceinline__ float merged_value(const MergeScratch& s, const Children& children,
-                                              int i) {
-  return i < s.eq.count ? s.eq.origins[i] + s.eq.offsets[i] : children.pairs[s.order[i]].value;
-}
-
-// Its place among all. Roots and deflated values are each ascending, so it searches the others.
-__device__ __forceinline__ int merged_place(const MergeScratch& s, const Children& children, int i,
-                                            float value) {
+// The place among all new eigenvalues of the one at position i of the order. Roots and deflated
+// values are each ascending, so it searches the others.
+__device__ __forceinline__ int merged_place(const MergeScratch& s, int size, int i) {
   const int count = s.eq.count;
   const bool kept = i >= count;
-  return i - count + partition_point(kept ? 0 : count, kept ? count : children.size, [&](int k) {
-    const float other = merged_value(s, children, k);
-    return other < value || (kept && other == value);
-  });
+  const int span = (i | 31) < count ? max(size - count, 1) : size;
+  return i - count + place_among([&](int k) { return s.values[k]; }, kept ? 0 : count,
+                                 kept ? count : size, span, s.values[i], kept);
 }

@@ -143,7 +143,7 @@ __device__ __forceinline__ float solve_leaf(const float* d, const float* e, int 
   float value = row < n ? (diagonal - fabsf(lane & 1 ? after : before)) * scale : kPaddingValue;
 
   // The weights are always recomputed here, so a root's error only adds to the residual.
-  constexpr float kTolerance = kSplit ? kRootTolerance<true> : 4 * kRootTolerance<false>;
+  constexpr float kTolerance = (kSplit ? 1 : 4) * kRootTolerance<kSplit>;
   float vector[kLeafRows];
   rotate_pairs(value, vector, joint);
   if (row >= n) vector[0] = vector[1] = 0.0f;

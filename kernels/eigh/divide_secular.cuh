@@ -26,7 +26,8 @@ struct SecularEquation {
   float rho;  // The weights sum to 2 rho at most.
 
   __device__ __forceinline__ float pole_or_far(int i) const {
-    return i < 0 ? -kFarPole : i < count ? poles[i] : kFarPole;
+    const float pole = poles[max(min(i, count - 1), 0)];
+    return i < 0 ? -kFarPole : i < count ? pole : kFarPole;
   }
 
   __device__ __forceinline__ void pad(int i) const {
@@ -107,8 +108,8 @@ struct FarField {
   // Whether the series would move the root, or the slope there, by more than the tolerance.
   __device__ __forceinline__ bool is_stale(float at, float near_slope, float tolerance) const {
     const float move = fabsf(at - offset), reach = move * inverse_clearance, x = fabsf(at);
-    return x > 4.0f * fabsf(offset) ||
-           sums.slope * reach * reach * fmaxf(move, x) > tolerance * x * (near_slope + sums.slope);
+    const float error = sums.slope * reach * reach * fmaxf(move, x);
+    return (x > 4.0f * fabsf(offset)) | (error > tolerance * x * (near_slope + sums.slope));
   }
 
   __device__ __forceinline__ SecularSums add_to(SecularSums near, float at) const {
@@ -127,7 +128,8 @@ struct RootSearch {
   // Moves x, given f and its derivatives there. Returns whether the new x is within tolerance.
   __device__ __forceinline__ bool step(float f, float slope, float bend, float tolerance,
                                        bool trust_fit) {
-    (f > 0.0f ? high : low) = x;
+    high = f > 0.0f ? x : high;
+    low = f > 0.0f ? low : x;
 
     // Without the origin's term, f(x + s) is about rest + rest_slope s / (1 - curve s). The limits
     // on the slope and the curve only ever remove rounding errors.
@@ -150,11 +152,12 @@ struct RootSearch {
     const float move = fabsf(y - x);
     const float reach = move * fmaxf(fast_rcp(behind + fminf(x, y)), to_ahead);
     const bool converged =
-        y > 0.0f && y <= 4.0f * x &&
-        rest_slope * move * reach * reach * y <= tolerance * fmaf(rest_slope * y, y, weight);
-    const bool usable = converged || (trust_fit && y > low && y < high);
-    x = usable ? fminf(fmaxf(y, low), high) : fast_sqrt(low * high);
-    return converged || high - low <= 0x1p-20f * high;
+        (y > 0.0f) & (y <= 4.0f * x) &
+        (rest_slope * move * reach * reach * y <= tolerance * fmaf(rest_slope * y, y, weight));
+    const bool usable = converged | (trust_fit & (y > low) & (y < high));
+    const float middle = fast_sqrt(low * high);
+    x = usable ? fminf(fmaxf(y, low), high) : middle;
+    return converged | (high - low <= 0x1p-20f * high);
   }
 };
 
@@ -172,21 +175,28 @@ __device__ __forceinline__ SecularRoot find_root(const SecularEquation& eq, int 
   const float half_gap = done ? 1.0f : outermost ? 1.01f * eq.rho : 0.5f * (above - below);
   SecularRoot root{done ? -kFarPole : below, half_gap};
 
-  const int window = kWindowed ? max(min((index + 2 - kWindow / 2) & -4, eq.padded - kWindow), 0) : 0;
+  int window = 0;
   FarField far{};
   if constexpr (kWindowed) {
+    window = max(min((index + 2 - kWindow / 2) & -4, eq.padded - kWindow), 0);
     const float to_right = outermost ? kFarPole : eq.pole_or_far(window + kWindow) - above;
     far.inverse_clearance = fast_rcp(fminf(below - eq.pole_or_far(window - 1), to_right));
   }
 
+  const float weight_below = eq.weights[min(index, eq.padded - 1)];
+  const float weight_above = eq.weights[min(index + 1, eq.padded - 1)];
+  const float gap_below = below - eq.pole_or_far(index - 1);
+  const float gap_above = eq.pole_or_far(index + 2) - above;
   RootSearch search{};
+  search.x = half_gap, search.high = outermost ? 2.0f * half_gap : half_gap;
+  search.ahead = above - below;
   float side = 1.0f;
 #pragma unroll 1
   for (int steps = 0; steps < kMaxSteps; ++steps) {
     SecularSums sums{};
     sums.add<kWindow>(eq, window, root);
     if constexpr (kWindowed) {
-      const bool stale = !done && (steps == 0 || far.is_stale(root.offset, sums.slope, tolerance));
+      const bool stale = !done & ((steps == 0) | far.is_stale(root.offset, sums.slope, tolerance));
       const unsigned wanted = eq.padded > kWindow ? __ballot_sync(kFullWarp, stale) : 0;
       if (wanted) {
         const SecularSums all = sum_all_poles(eq, root, wanted);
@@ -194,23 +204,20 @@ __device__ __forceinline__ SecularRoot find_root(const SecularEquation& eq, int 
       }
       sums = far.add_to(sums, root.offset);
     }
-    if (!done) {
-      const float f = 1.0f + sums.value;
-      if (steps == 0) {  // The sign of f halfway between the poles tells which is nearer.
-        const bool upper = f < 0.0f && !outermost;
-        side = upper ? -1.0f : 1.0f;
-        root.origin = upper ? above : below;
-        far.offset = side * half_gap;
-        search.weight = eq.weights[index + upper];
-        search.x = half_gap;
-        search.low = 0x1p-27f * search.weight;  // The other terms sum to less than 2^27.
-        search.high = outermost ? 2.0f * half_gap : half_gap;
-        search.behind = fabsf(eq.pole_or_far(upper ? index + 2 : index - 1) - root.origin);
-        search.ahead = above - below;
-      }
-      done = search.step(side * f, sums.slope, side * sums.bend, tolerance, steps < kFittedSteps);
-      root.offset = side * search.x;
+    const float f = 1.0f + sums.value;
+    if (steps == 0) {  // The sign of f halfway between the poles tells which is nearer.
+      const bool upper = f < 0.0f && index < eq.count - 1;
+      side = upper ? -1.0f : 1.0f;
+      root.origin = upper ? above : root.origin;
+      far.offset = side * half_gap;
+      search.weight = upper ? weight_above : weight_below;
+      search.low = 0x1p-27f * search.weight;  // The other terms sum to less than 2^27.
+      search.behind = upper ? gap_above : gap_below;
     }
+    const bool found =
+        search.step(side * f, sums.slope, side * sums.bend, tolerance, steps < kFittedSteps);
+    root.offset = done ? root.offset : side * search.x;
+    done |= found;
     if (__all_sync(kFullWarp, done)) break;
   }
   if constexpr (kWindowed) {

@@ -87,11 +87,7 @@ __global__ void __launch_bounds__(kSpectraThreads)
   crew.sync();
 
   crew.for_each(eq.count, [&](int i) {
-    const SecularRoot root = find_root<kWindowPoles, true>(eq, i, kRootTolerance<kSplit>);
-    if (i >= eq.count) return;
-    crew.publish(eq.origins + i, root.origin);
-    crew.publish(eq.offsets + i, root.offset);
-    slopes[i] = root.slope;
+    slopes[i] = publish_root(crew, s, i, kRootTolerance<kSplit>).slope;
   });
   crew.sync();
   if constexpr (kSplit) match_weights(crew, eq);
@@ -111,8 +107,8 @@ __global__ void __launch_bounds__(kSpectraThreads)
   block.sync();
 
   crew.for_each(size, [&](int i) {
-    Eigenpair pair{merged_value(s, children, i)};
-    RowRecipe recipe{0.0f, 0.0f, 1.0f, short(s.order[i])};
+    Eigenpair pair{s.values[i]};
+    RowRecipe recipe{0.0f, 0.0f, 1.0f, s.order[i]};
     if (i < eq.count) {
       const SecularRoot root{eq.origins[i], eq.offsets[i]};
       float squares = slopes[i];
@@ -129,7 +125,7 @@ __global__ void __launch_bounds__(kSpectraThreads)
     } else {
       pair.last = pairs[recipe.kept].last;
     }
-    recipe.target = merged_place(s, children, i, pair.value);
+    recipe.target = merged_place(s, size, i);
     plan.recipes[start + i] = recipe;
     plan.terms[start + i] = s.terms[i];
     store_eigenpair(t, merged, matrix, node.begin + recipe.target, pair, scale);

@@ -76,10 +76,7 @@ __device__ __forceinline__ RowRecipe plan_small_merge(NodeCrew crew, MergeScratc
   const int row = s.order[i];
   s.ends[i] = children.outer_end(i);
   SecularRoot root{};
-  crew.for_each(eq.count, [&](int) {
-    root = find_root<kWindowPoles, true>(eq, i, kRootTolerance<kSplit>);
-    if (coupled) eq.origins[i] = root.origin, eq.offsets[i] = root.offset;
-  });
+  crew.for_each(eq.count, [&](int) { root = publish_root(crew, s, i, kRootTolerance<kSplit>); });
   crew.sync();
   if constexpr (kSplit) {
     match_weights(crew, eq);
@@ -89,9 +86,10 @@ __device__ __forceinline__ RowRecipe plan_small_merge(NodeCrew crew, MergeScratc
   const float norm = fast_sqrt(root.slope);
   RowRecipe recipe{root.origin, norm, -root.offset * norm};
   if (!coupled) recipe = {faint_pole(row), kKeptNorm, kFaintWeight};
+  recipe.kept = coupled ? -1 : row;
   s.terms[row] = coupled ? coupled_term(s, children, i) : float2{faint_pole(row), kFaintWeight};
-  value = merged_value(s, children, i);
-  recipe.target = merged_place(s, children, i, value);
+  value = s.values[i];
+  recipe.target = merged_place(s, children.size, i);
   crew.sync();
   return recipe;
 }
@@ -110,11 +108,17 @@ __device__ __forceinline__ float combine_child(const MergeScratch& s, RowRecipe 
   for (int row = 0; row < 4; ++row)
     recipes[row] = {take(mine.origin, row), take(mine.norm, row), take(mine.shift, row)};
 
+  // The warp skips any 32 rows of the child that none of its own rows needs.
+  const bool is_root = mine.kept < 0, own = unsigned(mine.kept - begin) < unsigned(width);
+  const bool has_coupled = 32 * lane < width && s.tallies[begin / 32 + lane].x;
+  const unsigned needed = __reduce_or_sync(kFullWarp, own ? 1u << (mine.kept - begin) / 32 : 0) |
+                          __ballot_sync(kFullWarp, has_coupled & __any_sync(kFullWarp, is_root));
+
   Coefficients<kSplit> u[kChunks];
   float parts[4] = {}, end = 0.0f;
 #pragma unroll
   for (int chunk = 0; chunk < kChunks; ++chunk) {
-    if (chunk && 32 * chunk >= width) break;
+    if (!(needed >> chunk & 1)) continue;
     const int first = begin + 32 * chunk;
     u[chunk].generate(recipes, s.terms + first, [&](int row, int term, float a, float b) {
       const float2 ends = *reinterpret_cast<const float2*>(s.ends + first + term);
@@ -136,7 +140,7 @@ __device__ __forceinline__ float combine_child(const MergeScratch& s, RowRecipe 
     ProductSums sums{};
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      if (chunk && 32 * chunk >= width) break;
+      if (!(needed >> chunk & 1)) continue;
       u[chunk].multiply(sums, source + 32 * chunk * pitch + 2 * column, pitch, to_low);
     }
 #pragma unroll
@@ -145,7 +149,8 @@ __device__ __forceinline__ float combine_child(const MergeScratch& s, RowRecipe 
   return end;
 }
 
-// A block for each node of `level`. `merged` is null if that is the root.
+// A block for each node of `level`. `merged` is null if that is the root, whose ends nothing needs:
+// then a grid of height 2 may do everything twice, to share out the last product by child.
 template <bool kSplit>
 __global__ void __launch_bounds__(kSubtreeRows, kSplit ? 1 : 2)
     solve_subtrees(TridiagonalBatch t, TreeLevel level, Eigenpair* merged, VectorRows<kSplit> out) {
@@ -166,7 +171,7 @@ __global__ void __launch_bounds__(kSubtreeRows, kSplit ? 1 : 2)
   LeafScratch& leaf_scratch = *reinterpret_cast<LeafScratch*>(layout.vectors(1, warp_row).planes[0]);
   const float scale = solve_leaf(d, e, t.n, row + threadIdx.x % 32, leaf_scratch, pairs + warp_row,
                                  layout.vectors(height, warp_row), (level.depth + height) & 1);
-  if (row + threadIdx.x % 32 == 0) t.scales[matrix] = scale;
+  if (merged && row + threadIdx.x % 32 == 0) t.scales[matrix] = scale;
 
 #pragma unroll 1
   while (height-- > 0) {
@@ -183,12 +188,14 @@ __global__ void __launch_bounds__(kSubtreeRows, kSplit ? 1 : 2)
     const VectorRows<kSplit> to = height ? layout.vectors(height, begin)
                                          : out.from(int64_t(matrix) * t.rows + node.begin, 0);
 #pragma unroll 1
-    for (int first = 0; first < size; first += first ? size : children.split) {
+    for (int child = 0; child < 2; ++child) {
+      const int first = child ? children.split : 0;
       pair.first = pair.last;
-      pair.last = combine_child(s, recipe, first, first ? size - first : children.split,
+      if (height == 0 && gridDim.y == 2 && child != int(blockIdx.y)) continue;
+      pair.last = combine_child(s, recipe, first, child ? size - first : children.split,
                                 layout.vectors(height + 1, begin), to);
     }
     if (height) pairs[begin + recipe.target] = pair;
-    else store_eigenpair(t, merged, matrix, node.begin + recipe.target, pair, scale);
+    else if (blockIdx.y == 0) store_eigenpair(t, merged, matrix, node.begin + recipe.target, pair, scale);
   }
 }
