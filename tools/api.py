@@ -199,7 +199,9 @@ def _stale_bundles(*files: PathLike) -> Iterator[dict[str, str]]:
         from popkit.tools.bundler.targets import staleness
 
         for path in map(Path, files):
-            with suppress(InputError):  # `popkit bundle` reports what is wrong with the sources
+            # Whatever is wrong with the sources is for `popkit bundle` to report, and must not
+            # cost a finished run.
+            with suppress(Exception):
                 if reason := staleness(path):
                     reasons[str(path)] = reason
 

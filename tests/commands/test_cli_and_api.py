@@ -35,6 +35,11 @@ def test_no_command_imports_torch_to_start():
     assert "torch" not in modules_after(*([name, "--help"] for name in COMMANDS))
 
 
+def test_running_a_file_needs_none_of_the_linters_packages():
+    code = "import sys, popkit.tools.api, popkit.tools.bundler.targets; print(*sys.modules)"
+    assert not {"kernelguard", "better_profanity"} & set(python(code).split())
+
+
 @pytest.mark.parametrize(
     ("line", "offered"),
     [("be", "bench"), ("test --sa", "--sanitize"), ("test --leaderboard ch", "cholesky")],

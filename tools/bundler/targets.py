@@ -12,7 +12,6 @@ from popkit.task.project import find_project
 from popkit.tools.bundler.build import Bundle, build_bundle, is_untouched_bundle
 from popkit.tools.linter.finding import Finding, accepted
 from popkit.tools.linter.request import Upload
-from popkit.tools.linter.upload import lint_upload
 
 # "edited" is any file that popkit did not write as it now stands.
 State = Literal["fresh", "stale", "missing", "edited"]
@@ -61,6 +60,9 @@ def targets_of(board: Board) -> list[Target]:
 
 def update(target: Target, write: bool = True) -> Outcome:
     """Bring a bundle up to date, unless it would be refused or a person's file is in its place."""
+    # Not at the top: `test` and `bench` ask for `staleness`, and need none of the linter.
+    from popkit.tools.linter.upload import lint_upload
+
     bundle, board = target.build(), target.board
     content = bundle.text.encode()
     findings = [
