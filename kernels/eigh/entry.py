@@ -28,7 +28,7 @@ finish_builds()
 def solve_large(a: torch.Tensor, precise: bool) -> tuple[torch.Tensor, torch.Tensor]:
     """The pipeline for a contiguous, non-empty batch."""
     n = a.shape[1]
-    frame = survey(a, may_shift=not precise)
+    frame = survey(a, in_fp16=not precise)
     d, e, reflectors = tridiagonalize(a, frame.scale, frame.shift, precise)
     values, rows = solve_tridiagonal(d, e, n, precise)
     back_transform(rows, reflectors, n)

@@ -2,7 +2,7 @@
 //
 // fp16 leaves a residual of a few roundings of |A|_2 in each eigenvector. That is small beside |A|_1
 // for a dense matrix, but not for a sparse or nearly diagonal one. `screen` estimates the residual
-// from the spectrum and a few columns of A. Where it is too large, with eigenvectors in the rows of
+// from the spectrum. Where it is too large, with eigenvectors in the rows of
 // X, E = X X' - I, R = X A - L X, K = R X' and gaps g_ij = l_j - l_i, a pass takes
 //   C_ij = -f K_ij - (1 - f g_ij) E_ij / 2,   f = g_ij / (g_ij^2 + d^2),
 //   X <- X + (C + C (C - E) / 2) X,   l_i <- l_i + K_ii,   and sorts.
@@ -33,20 +33,17 @@ constexpr int kHalvings = 4;            // this many times at most.
 constexpr int kMaxPasses = 10;
 constexpr float kResidualScale = 256;  // Over the largest eigenvalue; keeps R clear of underflow.
 constexpr float kLeftoverUnit = 1 << 18;  // Integer sums have the same bits in any order.
-constexpr int kWarps = TileMultiplier::kWarps, kThreads = 32 * kWarps, kSampledColumns = 4;
+constexpr int kWarps = TileMultiplier::kWarps, kThreads = 32 * kWarps;
 
 struct Operands {
   BoxMap rows, spare, first, second, planes;
 };
 
 struct Batch {
-  const float *a, *scale, *shift;
+  const float *a, *scale, *shift, *norm;
   float *values, *result;
   __half *rows, *spare, *first, *second, *planes;
-  // For each matrix: the passes that it gets, whether the latest closes, and the largest 2-norm of a
-  // residual that is sure to be within the limit.
-  int *passes, *closing;
-  float* allowed;
+  int *passes, *closing;  // For each matrix: how many it gets, and whether the latest closes.
   // For each row, (count, m): its Rayleigh quotient, its place by that, and its squared residual
   // after the pass, where kLeftoverUnit is what is allowed.
   float* quotients;
@@ -56,6 +53,8 @@ struct Batch {
   float limit;
 
   __device__ float value(int64_t matrix, int i) const { return i < n ? values[matrix * n + i] : 0; }
+  // A residual with this 2-norm is within the limit. A poor bound on |A|_1 costs time, not accuracy.
+  __device__ float allowed(int matrix) const { return limit * sqrtf(n) * FLT_EPSILON * norm[matrix]; }
   __device__ float largest_value(int matrix) const {
     return fmaxf(-value(matrix, 0), value(matrix, n - 1));
   }
@@ -64,48 +63,24 @@ struct Batch {
   }
 };
 
+// By one warp.
 __device__ __forceinline__ void screen(const Batch& batch, int matrix) {
-  enum { kSum = kSampledColumns, kSquares, kSums };
-  __shared__ float parts[kWarps][kSums];
   const int n = batch.n;
-  const float scale = batch.scale[matrix];
-  float sums[kSums] = {};
-#pragma unroll 2
-  for (int i = threadIdx.x; i < n; i += kThreads) {
-#pragma unroll
-    for (int s = 0; s < kSampledColumns; ++s)
-      sums[s] += fabsf(scale * batch.entry(matrix, i, s * (n - 1) / (kSampledColumns - 1)));
-    const float value = batch.value(matrix, i);
-    sums[kSum] += value, sums[kSquares] += value * value;
-  }
   const float lowest = batch.value(matrix, 0), highest = batch.value(matrix, n - 1);
-  __syncthreads();  // The previous matrix's parts have been read.
-#pragma unroll
-  for (int s = 0; s < kSums; ++s) {
-    const float sum = warp_sum(sums[s]);
-    if (threadIdx.x % 32 == 0) parts[threadIdx.x / 32][s] = sum;
+  const float allowed = batch.scale[matrix] != 0 ? batch.allowed(matrix) : FLT_MAX;
+  float sum = 0, squares = 0;
+#pragma unroll 16
+  for (int i = threadIdx.x % 32; i < n; i += 32) {
+    const float value = batch.values[int64_t(matrix) * n + i];
+    sum += value, squares += value * value;
   }
-  __syncthreads();
-  float norm = 0;  // At most |A|_1: a poor sample costs time, not accuracy.
-#pragma unroll
-  for (int s = 0; s < kSums; ++s) {
-    sums[s] = warp_sum<kWarps>(parts[threadIdx.x % kWarps][s]);
-    if (s < kSampledColumns) norm = fmaxf(norm, sums[s]);
-  }
-
-  const float mean = sums[kSum] / n, mean_square = sums[kSquares] / n;
+  const float mean = warp_sum(sum) / n, mean_square = warp_sum(squares) / n;
   const float reach = fmaxf(mean - lowest, highest - mean);
   const float distance = sqrtf(fmaxf(reach * reach + mean_square - mean * mean, 0.0f));
   const float reduction = kReductionError * sqrtf(mean_square * fmaxf(n / kMeasuredOrder, 1.0f));
-  const float allowed = batch.limit * sqrtf(n) * FLT_EPSILON * norm;
-  if (threadIdx.x != 0) return;
-  batch.allowed[matrix] = allowed;
-  batch.passes[matrix] = scale != 0 && reduction + kVectorError * distance > allowed;
+  if (threadIdx.x % 32 != 0) return;
+  batch.passes[matrix] = reduction + kVectorError * distance > allowed;
   batch.closing[matrix] = false;
-}
-
-__device__ __forceinline__ float2 load_pair(const __half* at) {
-  return unpack_half2(*reinterpret_cast<const uint32_t*>(at));
 }
 
 __device__ __forceinline__ void store_pair(__half* at, float x, float y) {
@@ -125,17 +100,20 @@ struct Refiner {
   template <class Visit>
   __device__ __forceinline__ bool for_all_tiles(Visit visit) const {
     const int across = ceil_div(batch.m, kTile), lane = threadIdx.x % 32;
-    int tile = blockIdx.x;
     bool any = false;
+#pragma unroll 4
+    for (int matrix = threadIdx.x; matrix < batch.count; matrix += kThreads)
+      any |= batch.passes[matrix] > pass;
+    if (!__syncthreads_or(any)) return false;
+    int tile = blockIdx.x;
     for (int base = 0; base < batch.count; base += 32) {
       const bool live = base + lane < batch.count && batch.passes[base + lane] > pass;
       for (unsigned chosen = __ballot_sync(kFullWarp, live); chosen; chosen &= chosen - 1) {
         for (; tile < across * across; tile += gridDim.x)
           visit(Tile{base + __ffs(chosen) - 1, tile / across * kTile, tile % across * kTile});
-        tile -= across * across, any = true;
+        tile -= across * across;
       }
     }
-    if (!any) return false;
     fence_proxy_async_all();
     cooperative_groups::this_grid().sync();
     return true;
@@ -187,22 +165,21 @@ struct Refiner {
   // first = R, second = -E / 2.
   __device__ __forceinline__ void measure(Tile tile) {
     const float weight = kResidualScale / batch.largest_value(tile.matrix);
-    multiplier.product<kTransposed>(tile, maps.rows, maps.planes, 2,
-                                    [&](int row, int column, int64_t at, float2 image) {
+    multiplier.product<kTransposed>(tile, maps.rows, maps.planes, 2, batch.rows,
+                                    [&](int row, int column, int64_t at, float2 image, float2 x) {
       const float value = batch.value(tile.matrix, row);
-      const float2 x = load_pair(batch.rows + at);
       store_pair(batch.first + at, weight * (image.x - value * x.x), weight * (image.y - value * x.y));
       if (column == 0) batch.leftovers[row_index(tile, row)] = 0;
     });
-    multiplier.product<kTransposed>(tile, maps.rows, maps.rows, 1,
-                                    [&](int row, int column, int64_t at, float2 gram) {
+    multiplier.product<kTransposed>(tile, maps.rows, maps.rows, 1, nullptr,
+                                    [&](int row, int column, int64_t at, float2 gram, float2) {
       store_pair(batch.second + at, ((row == column) - gram.x) / 2, ((row == column + 1) - gram.y) / 2);
     });
   }
 
   // second = C, spare = (C - E) / 2.
   __device__ __forceinline__ void rotate(Tile tile) {
-    const float largest = batch.largest_value(tile.matrix), allowed = batch.allowed[tile.matrix];
+    const float largest = batch.largest_value(tile.matrix), allowed = batch.allowed(tile.matrix);
     const int halvings = batch.closing[tile.matrix] ? 0 : min(pass, kHalvings);
     const float damping = kDamping * largest / (1 << halvings);
     const auto rotation = [&](int row, int column, float overlap, float product) {
@@ -215,9 +192,8 @@ struct Refiner {
       else if (share) atomicAdd(batch.leftovers + row_index(tile, row), share);
       return overlap - gap * inverse * (coupling + gap * overlap);
     };
-    multiplier.product<kTransposed>(tile, maps.first, maps.rows, 1,
-                                    [&](int row, int column, int64_t at, float2 k) {
-      const float2 overlap = load_pair(batch.second + at);
+    multiplier.product<kTransposed>(tile, maps.first, maps.rows, 1, batch.second,
+                                    [&](int row, int column, int64_t at, float2 k, float2 overlap) {
       const float c = rotation(row, column, overlap.x, k.x);
       const float next = rotation(row, column + 1, overlap.y, k.y);
       store_pair(batch.second + at, c, next);
@@ -225,26 +201,26 @@ struct Refiner {
     });
   }
 
-  // first = C + C (C - E) / 2. The leftmost tiles also sort their rows' eigenvalues.
+  // first = C + C (C - E) / 2. The tiles of a row also share the sorting of its eigenvalues.
   __device__ __forceinline__ void complete(Tile tile) {
-    multiplier.product<Use::kRight>(tile, maps.second, maps.spare, 1,
-                                    [&](int, int, int64_t at, float2 square) {
-      const float2 c = load_pair(batch.second + at);
+    multiplier.product<Use::kRight>(tile, maps.second, maps.spare, 1, batch.second,
+                                    [&](int, int, int64_t at, float2 square, float2 c) {
       store_pair(batch.first + at, c.x + square.x, c.y + square.y);
     });
-    const int row = tile.top + threadIdx.x, n = batch.n;
-    if (tile.left > 0 || threadIdx.x >= kTile || row >= batch.m) return;
+    const int n = batch.n, step = kWarps * ceil_div(batch.m, kTile);
     const float* quotients = batch.quotients + row_index(tile, 0);
-    const int place = row < n ? sorted_place(quotients, n, row) : row;
-    batch.places[row_index(tile, row)] = place;
-    if (row < n) batch.values[int64_t(tile.matrix) * n + place] = quotients[row];
+    for (int row = tile.top + tile.left / kTile * kWarps + threadIdx.x / 32;
+         row < min(tile.top + kTile, batch.m); row += step) {
+      const int place = row < n ? sorted_place<32>(quotients, n, row) : row;
+      if (threadIdx.x % 32 == 0) batch.places[row_index(tile, row)] = place;
+      if (threadIdx.x % 32 == 0 && row < n) batch.values[int64_t(tile.matrix) * n + place] = quotients[row];
+    }
   }
 
   // result = X + first X, in order. The first tile also decides on another pass.
   __device__ __forceinline__ void apply(Tile tile) {
-    multiplier.product<Use::kRight>(tile, maps.first, maps.rows, 1,
-                                    [&](int row, int, int64_t at, float2 change) {
-      const float2 x = load_pair(batch.rows + at);
+    multiplier.product<Use::kRight>(tile, maps.first, maps.rows, 1, batch.rows,
+                                    [&](int row, int, int64_t at, float2 change, float2 x) {
       at += (batch.places[row_index(tile, row)] - row) * batch.m;
       *reinterpret_cast<float2*>(batch.result + at) = make_float2(x.x + change.x, x.y + change.y);
     });
@@ -263,7 +239,9 @@ __global__ void __launch_bounds__(kThreads, 2)
     refine_kernel(const __grid_constant__ Operands maps, const __grid_constant__ Batch batch) {
   auto& shared = box_smem<TileMultiplier::Shared>();
   shared.ring.init();
-  for (int matrix = blockIdx.x; matrix < batch.count; matrix += gridDim.x) screen(batch, matrix);
+  for (int matrix = threadIdx.x / 32 * gridDim.x + blockIdx.x; matrix < batch.count;
+       matrix += kWarps * gridDim.x)
+    screen(batch, matrix);
   cooperative_groups::this_grid().sync();
 
   Refiner refiner{maps, batch, {shared, batch.m, 0}, 0};
@@ -283,13 +261,13 @@ __global__ void __launch_bounds__(kThreads, 2)
 // Sets passes (count) and, where that is not zero, values (count, n) and result (count, m, m).
 // Overwrites rows and spare (count, m, m), squares (4, count, m, m) and lists (4, count, m).
 extern "C" int refine_eigenpairs(const float* a, const float* scale, const float* shift,
-                                 float* values, float* result, int* passes, __half* rows,
-                                 __half* spare, __half* squares, int* lists, int count, int n, int m,
-                                 float limit) {
+                                 const float* norm, float* values, float* result, int* passes,
+                                 __half* rows, __half* spare, __half* squares, int* lists,
+                                 int count, int n, int m, float limit) {
   const int64_t list = int64_t(count) * m, square = list * m;
-  const Batch batch{a, scale, shift, values, result,
+  const Batch batch{a, scale, shift, norm, values, result,
                     rows, spare, squares, squares + square, squares + 2 * square,
-                    passes, lists, reinterpret_cast<float*>(lists + count),
+                    passes, lists,
                     reinterpret_cast<float*>(lists + list), lists + 2 * list,
                     reinterpret_cast<unsigned*>(lists + 3 * list),
                     count, n, m, limit};

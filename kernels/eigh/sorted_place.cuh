@@ -1,11 +1,15 @@
 // Sorting by counting, for the rare matrix whose eigenvalues do not come in order.
 #pragma once
+#include "../common/warp.cuh"
 
-// Where a stable sort puts keys[own]. None of the keys may be NaN.
+// Where a stable sort puts keys[own]. None of the keys may be NaN. kLanes lanes, 1 or 32,
+// call together.
+template <int kLanes = 1>
 __device__ __forceinline__ int sorted_place(const float* keys, int count, int own) {
   const float key = keys[own];
   int place = 0;
 #pragma unroll 8
-  for (int i = 0; i < count; ++i) place += i < own ? keys[i] <= key : keys[i] < key;
-  return place;
+  for (int i = threadIdx.x % kLanes; i < count; i += kLanes)
+    place += i < own ? keys[i] <= key : keys[i] < key;
+  return warp_sum<kLanes>(place);
 }

@@ -7,6 +7,8 @@
 // it is exactly diagonal, -0 if it holds NaN or infinity. A cluster of blocks shares a matrix, so
 // that small batches fill the card without a zeroed counter.
 //
+// For the refinement it also bounds the 1-norm from below: each block sums one column.
+//
 // `settle_results` undoes both on the eigenvalues, and overwrites the results of the skipped
 // matrices: the sorted diagonal with a permutation for vectors, or NaN throughout.
 #include <cfloat>
@@ -36,9 +38,9 @@ __device__ float from_ordered(unsigned key) {
   return __uint_as_float(key & kSignBit ? key & ~kSignBit : ~key);
 }
 
-// Three running maxima: of the magnitudes' bits below the diagonal, and of the diagonal and its
-// negative, as ordered numbers.
-enum { kBelow, kHighest, kLowest, kExtremes };
+// Running maxima: of the magnitudes' bits below the diagonal; of the diagonal and its negative, as
+// ordered numbers; and of the high words of columns' sums, which are doubles lest they overflow.
+enum { kBelow, kHighest, kLowest, kColumnSum, kExtremes };
 
 // Returns the scale and the shift.
 __device__ float2 choose_frame(const unsigned (&extremes)[kExtremes], bool may_shift) {
@@ -59,8 +61,9 @@ __device__ float2 choose_frame(const unsigned (&extremes)[kExtremes], bool may_s
 // triangle is walked as a rectangle. kVector divides n.
 template <int kVector>
 __global__ void __launch_bounds__(kThreads, 4)
-    survey_kernel(const float* a, float* scale, float* shift, int n, bool may_shift) {
+    survey_kernel(const float* a, float* scale, float* shift, float* norm, int n, bool in_fp16) {
   __shared__ unsigned extremes[kExtremes];
+  __shared__ double column_parts[kThreads / 32];
   const int blocks = cluster_size(), rank = cluster_rank();
   // Backwards, so that the next stage finds its first matrices in L2.
   const int64_t matrix = (gridDim.x - 1 - blockIdx.x) / blocks;
@@ -93,6 +96,16 @@ __global__ void __launch_bounds__(kThreads, 4)
     own[kHighest] = max(own[kHighest], to_ordered(bits));
     own[kLowest] = max(own[kLowest], to_ordered(bits ^ kSignBit));
   }
+  if (in_fp16) {
+    const int column = rank * (n - 1) / max(blocks - 1, 1);
+    double sum = 0;
+#pragma unroll 2
+    for (int i = threadIdx.x; i < n; i += kThreads) sum += fabsf(a[max(i, column) * n + min(i, column)]);
+    sum = warp_sum(sum);
+    if (threadIdx.x % 32 == 0) column_parts[threadIdx.x / 32] = sum;
+    __syncthreads();
+    own[kColumnSum] = __double2hiint(warp_sum<kThreads / 32>(column_parts[threadIdx.x % (kThreads / 32)]));
+  }
 
   cluster_wait();
 #pragma unroll
@@ -102,8 +115,9 @@ __global__ void __launch_bounds__(kThreads, 4)
   }
   cluster_sync();
   if (rank == 0 && threadIdx.x == 0) {
-    const float2 frame = choose_frame(extremes, may_shift);
+    const float2 frame = choose_frame(extremes, in_fp16);
     scale[matrix] = frame.x, shift[matrix] = frame.y;
+    norm[matrix] = frame.x * __hiloint2double(extremes[kColumnSum], 0);
   }
 }
 
@@ -135,15 +149,15 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-// a: (batch, n, n), n <= 4096. scale, shift: (batch).
-extern "C" int survey_matrices(const float* a, float* scale, float* shift, int batch, int n,
-                               bool may_shift) {
+// a: (batch, n, n), n <= 4096. scale, shift, norm: (batch). The last two are zero unless `in_fp16`.
+extern "C" int survey_matrices(const float* a, float* scale, float* shift, float* norm, int batch,
+                               int n, bool in_fp16) {
   const bool vectors = n % 4 == 0 && reinterpret_cast<uintptr_t>(a) % 16 == 0;
   const int rounds = n * n / (vectors ? 8 : 2) / (kThreads * kLoadsInFlight);
   unsigned cluster = 1;
   while (cluster < kMaxCluster && int(cluster) <= rounds) cluster *= 2;
   return launch(vectors ? survey_kernel<4> : survey_kernel<1>,
-                {batch * cluster, kThreads, 0, cluster}, a, scale, shift, n, may_shift);
+                {batch * cluster, kThreads, 0, cluster}, a, scale, shift, norm, n, in_fp16);
 }
 
 // values: (batch, n). vectors: (batch, m, m), one in each row.

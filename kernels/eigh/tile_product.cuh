@@ -24,26 +24,36 @@ struct TileMultiplier {
   int m;
   unsigned step;
 
-  // Calls visit(row, column, offset in the batch, pair) for this lane's pairs inside the matrix.
+  // Calls visit(row, column, offset in the batch, sums, entries of `aside`) for this lane's pairs
+  // inside the matrix. All loads come first, as the compiler cannot move them past visit's stores.
   template <class Visit>
-  __device__ __forceinline__ void for_own_pairs(const TileSums& sums, Tile tile, Visit visit) const {
+  __device__ __forceinline__ void for_own_pairs(const TileSums& sums, Tile tile, const __half* aside,
+                                                Visit visit) const {
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int top = tile.top + warp / 2 * 32 + lane / 4, left = tile.left + warp % 2 * 64 + lane % 4 * 2;
+    const int64_t corner = (int64_t(tile.matrix) * m + top) * m + left;
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
+    for (int half = 0; half < 2; ++half) {
+      if (top >= m || left + 32 * half >= m) return;
+      uint32_t words[4][4] = {};
 #pragma unroll
-      for (int j = 0; j < 8; ++j) {
-        const int row = tile.top + warp / 2 * 32 + 8 * i + lane / 4;
-        const int column = tile.left + warp % 2 * 64 + 8 * j + lane % 4 * 2;
-        if (row - 8 * i < m && column - j % 4 * 8 < m)
-          visit(row, column, (int64_t(tile.matrix) * m + row) * m + column,
-                sums[i / 2][j / 2].pair(j % 2 * 2 + i % 2));
-      }
+      for (int i = 0; i < 4; ++i)
+#pragma unroll
+        for (int j = 0; j < 4 && aside; ++j)
+          words[i][j] = *reinterpret_cast<const uint32_t*>(aside + corner + 8 * (i * m + 4 * half + j));
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+#pragma unroll
+        for (int j = 0; j < 4; ++j)
+          visit(top + 8 * i, left + 8 * (4 * half + j), corner + 8 * (i * m + 4 * half + j),
+                sums[i / 2][2 * half + j / 2].pair(j % 2 * 2 + i % 2), unpack_half2(words[i][j]));
+    }
   }
 
   // `right` holds each matrix as the sum of `planes`, 1 or 2, in a row. Boxes are kDepth rows high.
   template <Use kRight, class Visit>
   __device__ __forceinline__ void product(Tile tile, const BoxMap& left, const BoxMap& right,
-                                          int planes, Visit visit) {
+                                          int planes, const __half* aside, Visit visit) {
     const int warp = uniform_warp(), lane = threadIdx.x % 32, turns = planes * ceil_div(m, kDepth);
     const unsigned first_step = step;
     const auto order = [&](int turn) {
@@ -83,6 +93,6 @@ struct TileMultiplier {
       order(turn + kStages - 1);
       __syncwarp();
     }
-    for_own_pairs(sums, tile, visit);
+    for_own_pairs(sums, tile, aside, visit);
   }
 };

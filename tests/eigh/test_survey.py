@@ -64,3 +64,11 @@ def test_settle_unscales_sorts_and_marks(device):
     assert torch.equal(values[1], ordered.values)
     assert torch.equal(rows[1], torch.eye(n)[ordered.indices])
     assert values[2:].isnan().all() and rows[2:].isnan().all()
+
+
+@pytest.mark.parametrize("size", [1e-37, 1.0, 1e37])
+def test_norm_is_a_close_lower_bound(device, size):
+    a = torch.rand(1, 200, 200, generator=torch.Generator().manual_seed(0)).tril().to(device) * size
+    frame = survey(a, True)
+    exact = (a + a.tril(-1).mT).double().sum(1).max() * frame.scale.double()
+    assert 0.8 * exact < frame.norm <= exact * (1 + 1e-6)
