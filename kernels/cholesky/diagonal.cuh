@@ -1,124 +1,120 @@
-// The diagonal-block factor that every size shares: Cholesky elimination inside one warp.
+// S = L Lᵀ and L⁻¹ for a 16 x 16 block, in fp32, by one warp and in few registers. (pivots.cuh
+// needs half as many again, and solves further rows.) The time is the chain from pivot to pivot.
 //
-// A lane holds whole rows in registers. Step j takes the pivot d and the column u below it, and
-// subtracts (a[j] / d) u[k] from each later entry a[k] of each row. Rows below the diagonal block
-// go through the same steps, which solves them against it by substitution; rows of the identity
-// come out as the rows of L^-T.
+// The block stays in the tensor cores' layout (fragment.cuh). A round eliminates two columns, x and
+// y, with one exchange through shared memory. With [p q; q s] on the diagonal, y becomes p y - q x,
+// whose pivot is the determinant; so both reciprocals start at once. Square roots wait to the end.
 //
-// The time is the chain from one pivot to the next. Columns are passed on before they are scaled,
-// and every lane works out the next pivot for itself, so the exchange and the reciprocal run side
-// by side and the square root is off the chain. The top of a column goes by shuffle, which is
-// quickest; the rest goes through shared memory, four entries a load. All arithmetic is fp32.
+// The same column operations turn the identity into L⁻ᵀ, and its rows need no room of their own:
+// when a row of S has served as a pivot row, a row of the identity is added to it, multiplied by so
+// much that what was there is lost in rounding.
+//
+// Entries must be below 2^16 in magnitude and pivots above 2^-30. What stands above the diagonal
+// has no other effect.
 #pragma once
+#include <cmath>
+
 #include "../common/fast_math.cuh"
 #include "../common/warp.cuh"
+#include "fragment.cuh"
 
-#ifndef NEAR
-#define NEAR 2
-#endif
+constexpr float kIdentityWeight = 0x1p60f;
+constexpr int kRounds = kBlockSide / 2;
 
-__device__ __forceinline__ void read4(float* to, const float* from) {
-  const float4 v = *reinterpret_cast<const float4*>(from);
-  to[0] = v.x, to[1] = v.y, to[2] = v.z, to[3] = v.w;
-}
+// Two rows of a round's two columns.
+struct alignas(16) ColumnPair {
+  float x0, y0, x1, y1;
 
-__device__ __forceinline__ void write4(float* to, const float* from) {
-  *reinterpret_cast<float4*>(to) = make_float4(from[0], from[1], from[2], from[3]);
-}
+  __device__ __forceinline__ float determinant() const { return fmaf(x0, y1, -x1 * x1); }
+  // With x taken out of y, where `corner` is on the diagonal.
+  __device__ __forceinline__ ColumnPair reduced(const ColumnPair& corner) const {
+    return {x0, fmaf(corner.x0, y0, -corner.x1 * x0), x1, fmaf(corner.x0, y1, -corner.x1 * x1)};
+  }
+  // For a corner: the factors that turn x and the reduced y into columns of L, times `factor`.
+  // Unless both pivots are positive and finite, one of them is not finite.
+  __device__ __forceinline__ float2 scales(float factor) const {
+    const float product = x0 * determinant(), checked = fmaf(product, 0.0f, factor);
+    return make_float2(checked * fast_rsqrt(x0), checked * fast_rsqrt(product));
+  }
+};
 
-// Factors the 16 x 16 block whose rows are rows[0] of lanes 0 to 15, and solves all other rows
-// against it. Entries above the diagonal are ignored, and come out as junk. Pivots must stay far
-// from both ends of the float range; one that is not positive and finite turns its diagonal entry
-// and all later columns to NaN.
-//
-// `columns` is the warp's own shared memory, aligned to 16 bytes. Column j of rows[0] is left at
-// columns[j * kStride], not yet multiplied by the factor that `after_step(j, factor)` is told.
-template <int kStride, int kSets, class AfterStep>
-__device__ __forceinline__ void eliminate_rows(float (&rows)[kSets][16], float* columns,
-                                               AfterStep after_step) {
-  static_assert(kStride >= 32 && kStride % 4 == 0);
-  constexpr int kShuffled = NEAR;
-  const auto entry = [&](int row, int column) { return __shfl_sync(kFullWarp, rows[0][column], row); };
-  float pivot = entry(0, 0), scale = 0.0f;
-#pragma unroll
-  for (int j = 0; j < 16; ++j) {
-    float below[16], next_diagonal = 0.0f;
-#pragma unroll
-    for (int k = j + 1; k <= j + kShuffled && k < 16; ++k) {
-      below[k] = entry(k, j);
-      if (k == j + 1) next_diagonal = entry(k, k);
-    }
-    columns[j * kStride + threadIdx.x % 32] = rows[0][j];
+// Every round's columns. The pad keeps the rounds in different banks.
+struct DiagonalScratch {
+  ColumnPair rounds[kRounds][kRounds + 1];
+};
+
+// Returns factor * L⁻¹, with zeros above its diagonal; the row of a failing pivot is not finite.
+// `scratch` is in shared memory, and keeps what finish_factor needs.
+__device__ __forceinline__ Block invert_factor(Block s, float factor, DiagonalScratch& scratch) {
+  const int own_round = lane_row() / 2, first_round = lane_column() / 2;
+  const auto publish = [&](int round, int c) {
+    const ColumnPair held = {s.at(0, c), s.at(0, c + 1), s.at(1, c), s.at(1, c + 1)};
+    if (first_round + c / 2 == round) scratch.rounds[round][own_round] = held;
     __syncwarp();
+  };
+  const auto eliminate = [&](int round) {
+    const ColumnPair* const pairs = scratch.rounds[round];
+    const ColumnPair corner = pairs[round];
+    ColumnPair own = pairs[own_round];
+    if (own_round == round) own.x0 = own.y1 = kIdentityWeight;
+    own = own.reduced(corner);
+    const float x_weight = fast_rcp(corner.x0), y_weight = fast_rcp(corner.determinant());
+    const float x0 = own.x0 * x_weight, y0 = own.y0 * x_weight * y_weight;
+    const float x1 = own.x1 * x_weight, y1 = own.y1 * x_weight * y_weight;
 #pragma unroll
-    for (int first = (j + kShuffled + 1) / 4 * 4; first < 16; first += 4) {
-      float four[4];
-      read4(four, columns + j * kStride + first);
-#pragma unroll
-      for (int k = first; k < first + 4; ++k)
-        if (k > j + kShuffled) below[k] = four[k - first];
+    for (int i = 0; i < 2; ++i) {
+      const int c = 2 * ((round + 1 + i) % 2);  // The next round's columns first.
+      const ColumnPair top = pairs[first_round + c / 2].reduced(corner);
+      s.at(0, c) = fmaf(-y0, top.y0, fmaf(-x0, top.x0, s.at(0, c)));
+      s.at(1, c) = fmaf(-y1, top.y0, fmaf(-x1, top.x0, s.at(1, c)));
+      s.at(0, c + 1) = fmaf(-y0, top.y1, fmaf(-x0, top.x1, s.at(0, c + 1)));
+      s.at(1, c + 1) = fmaf(-y1, top.y1, fmaf(-x1, top.x1, s.at(1, c + 1)));
     }
-
-    const float reciprocal = fast_rcp(pivot);
-    // The products with zero turn an infinite pivot into NaN, and pass any failure on.
-    scale = fmaf(fmaf(pivot, 0.0f, scale), 0.0f, fast_rsqrt(pivot));
-    // The same operations as in the pivot's own row, so that both get the same bits.
-    if (j < 15) pivot = fmaf(-below[j + 1] * reciprocal, below[j + 1], next_diagonal);
+  };
 #pragma unroll
-    for (int s = 0; s < kSets; ++s) {
-      const float multiple = rows[s][j] * reciprocal;
-#pragma unroll
-      for (int k = j + 1; k < 16; ++k) rows[s][k] = fmaf(-multiple, below[k], rows[s][k]);
-      rows[s][j] *= scale;
-    }
-    after_step(j, scale);
+  for (int round = 0; round < kRounds; ++round) {
+    publish(round, round % 2 * 2);
+    if (round + 1 < kRounds) eliminate(round);
   }
+
+  // The columns of L⁻ᵀ are the rows of the inverse.
+  const ColumnPair* const pairs = scratch.rounds[own_round];
+  const ColumnPair corner = pairs[own_round];
+  const float2 scales = corner.scales(factor / kIdentityWeight);
+  Block inverse;
+#pragma unroll
+  for (int c = 0; c < 4; c += 2) {
+    const int round = first_round + c / 2;
+    ColumnPair v = {};
+    if (round == own_round) v.x0 = v.y1 = kIdentityWeight;
+    if (round < own_round) v = pairs[round];
+    v = v.reduced(corner);
+    inverse.at(0, c) = v.x0 * scales.x, inverse.at(0, c + 1) = v.x1 * scales.x;
+    inverse.at(1, c) = v.y0 * scales.y, inverse.at(1, c + 1) = v.y1 * scales.y;
+  }
+  return inverse;
 }
 
-constexpr int kBlockScratchFloats = 16 * (20 + 40);
-
-// Replaces a 16 x 16 block by its factor L, and gives L^-1; both have exact zeros above the
-// diagonal, except that the inverse is all NaN from the row of a failing pivot on. One whole warp
-// calls. With g = lane / 4, entry [h][c] is row 4 (g / 2) + g % 2 + 2 h, column 4 (lane % 4) + c.
-// `scratch` is this warp's own shared memory, aligned to 16 bytes.
-__device__ __forceinline__ void factor_block(float (&a)[2][4], float (&inverse)[2][4],
-                                             float* scratch) {
-  constexpr int kRowStride = 20, kColumnStride = 40;  // Padded against bank conflicts.
-  const int lane = threadIdx.x % 32, own = lane % 16;
-  const int row = lane / 8 * 4 + lane / 4 % 2, column = lane % 4 * 4;
-  float* const columns = scratch + 16 * kRowStride;
-
-  // Lanes 0 to 15 take the block's rows, and the others the identity's.
-  float rows[1][16];
+// Returns L, with zeros above its diagonal, and NaN elsewhere if any pivot has failed.
+__device__ __forceinline__ Block finish_factor(const DiagonalScratch& scratch) {
+  const int row = lane_row(), column = lane_column();
+  Block l;
+  bool positive = true;
 #pragma unroll
-  for (int k = 0; k < 16; ++k) rows[0][k] = k == own;
-#pragma unroll
-  for (int h = 0; h < 2; ++h) write4(scratch + (row + 2 * h) * kRowStride + column, a[h]);
-  __syncwarp();
-#pragma unroll
-  for (int k = 0; k < 16; k += 4)
-    if (lane < 16) read4(rows[0] + k, scratch + own * kRowStride + k);
-
-  float row_scale[2] = {};
-  eliminate_rows<kColumnStride>(rows, columns, [&](int j, float scale) {
-    if (row == (j & ~2)) row_scale[j / 2 % 2] = scale;
-  });
-
-  // The columns of L^-T are the rows of the inverse.
-#pragma unroll
-  for (int h = 0; h < 2; ++h) {
-    read4(inverse[h], columns + (row + 2 * h) * kColumnStride + 16 + column);
-#pragma unroll
-    for (int c = 0; c < 4; ++c) inverse[h][c] *= row_scale[h];
+  for (int c = 0; c < 4; c += 2) {
+    const int round = (column + c) / 2;
+    const ColumnPair* const pairs = scratch.rounds[round];
+    const ColumnPair corner = pairs[round], v = pairs[row / 2].reduced(corner);
+    const float2 scales = corner.scales(1.0f);
+    positive &= scales.x * scales.y < INFINITY;
+    l.at(0, c) = v.x0 * scales.x, l.at(0, c + 1) = v.y0 * scales.y;
+    l.at(1, c) = v.x1 * scales.x, l.at(1, c + 1) = v.y1 * scales.y;
   }
+  positive = __all_sync(kFullWarp, positive);
 #pragma unroll
-  for (int k = 0; k < 16; k += 4)
-    if (lane < 16) write4(scratch + own * kRowStride + k, rows[0] + k);
-  __syncwarp();
-#pragma unroll
-  for (int h = 0; h < 2; ++h) {
-    read4(a[h], scratch + (row + 2 * h) * kRowStride + column);
-#pragma unroll
-    for (int c = 0; c < 4; ++c) a[h][c] = column + c <= row + 2 * h ? a[h][c] : 0.0f;
+  for (int i = 0; i < 8; ++i) {
+    float& entry = l.at(i / 4, i % 4);
+    entry = column + i % 4 > row + i / 4 ? 0.0f : positive ? entry : NAN;
   }
+  return l;
 }

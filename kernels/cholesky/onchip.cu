@@ -1,387 +1,269 @@
-// Cholesky factors of matrices that one thread block can keep on chip.
+// Cholesky factors of matrices that fit in shared memory, up to 256 x 256.
 //
-// The matrix is cut into 16 x 16 tiles and factored left-looking, a panel of 16 columns at a time,
-// by two kinds of warps that take turns:
+// The matrix is cut into 16 x 16 blocks and factored left-looking; warp i owns block row i. For
+// each column p left of the diagonal, the warp subtracts the products of the finished columns,
+// multiplies by the transposed inverse of diagonal block p, and takes the result's square from its
+// own diagonal block. Then it factors and inverts that block, writes its zeros, and is done. A warp
+// waits only for the row that it needs next. Blocks wait in shared memory as they came, until their
+// result replaces them.
 //
-//   Tile warps own rows of tiles. They read the panel from global memory, subtract the products of
-//   the finished panels on the tensor cores, and hand it over in shared memory.
-//   Panel warps hold one row in each lane. Each factors the diagonal tile for itself in its first
-//   16 lanes, which solves the rows in its other lanes by substitution (diagonal.cuh).
+// Where SMs would stand idle, a pair of them shares a matrix: the first takes the upper rows and
+// copies them to the second as they finish. The warps without a row do the copying and the zeros.
 //
-// While a panel is being factored, the tile warps write out the one before and gather all but the
-// last product for the one after, so the chain from panel to panel holds a single product.
-//
-// Precision. Rows and columns are scaled by powers of two, to a diagonal near 2^25. Finished
-// panels are kept as the sum of two fp16 numbers, which gives 22 bits, and a product is three
-// tensor-core products with fp32 sums. Everything else is fp32.
-#include <cmath>
-
-#include "../common/copy.cuh"
-#include "../common/fp16.cuh"
+// Precision. Rows and columns are scaled by powers of two, to a diagonal between 2^12 and 2^14. An
+// operand is the sum of two fp16 blocks, which gives 22 bits, and all else is fp32. A product with
+// an inverse errs in proportion to the inverse's size, so where that is large it is refined.
 #include "../common/launch.cuh"
-#include "../common/mma.cuh"
 #include "../common/sync.cuh"
 #include "diagonal.cuh"
-
-#ifndef PREFETCH
-#define PREFETCH 16
-#endif
-#ifndef STAMP
-#define STAMP(p, i)
-#endif
+#include "onchip_io.cuh"
 
 namespace {
 
-constexpr int kPanelReady = 1, kPanelFactored = 2;  // Named barriers.
+using Operand = Fragment<2>;
+constexpr int kBlockBytes = 2 * kPlaneBytes;
+constexpr int kNarrowRows = 4, kWideRows = 16;  // Block rows, at most, in the two builds.
+constexpr int kNarrowBlocksPerSm = 8;
+constexpr int kAhead = 3;  // Blocks of a row on their way from global memory.
 
-// Tile rows at most; tile warps; panel warps; rows in a lane of a panel warp; blocks on one SM.
-template <int kTiles_, int kTileWarps_, int kPanelWarps_, int kSets_, int kBlocks_>
-struct Plan {
-  static constexpr int kTiles = kTiles_, kTileWarps = kTileWarps_, kPanelWarps = kPanelWarps_;
-  static constexpr int kSets = kSets_, kBlocks = kBlocks_;
-  static constexpr int kOwnedTiles = ceil_div(kTiles, kTileWarps);
-  static constexpr int kSolvedTiles = 2 * kSets - 1;  // By each panel warp.
-  static constexpr int kThreads = 32 * (kTileWarps + kPanelWarps);
-  static_assert(kPanelWarps * kSolvedTiles >= kTiles - 1);
-};
+// Inverses are kept times this, and what they multiply is divided by it: both then suit fp16.
+constexpr float kInverseGain = 128.0f;
+constexpr float kLargeInverse = 16.0f;  // With the gain, an inverse's diagonal is at least 1.
 
-// A tile in a tile warp: with g = lane / 4, entry [h][c] is row 2 g + h, column 4 (lane % 4) + c.
-// That is the tensor cores' layout with rows and columns permuted alike.
-using Tile = float[2][4];
+// The blocks follow, row by row, with inverses on the diagonal.
+template <int kRows>
+struct alignas(128) Workspace {
+  DiagonalScratch scratch[kRows];
+  float scales[kBlockSide * kRows];
+  uint64_t row_ready[kRows], inverse_ready[kRows];
 
-// A tile on its way between the two kinds of warps. Either reads it without bank conflicts.
-struct alignas(16) PanelTile {
-  float entries[4 * 69];
-  __device__ float* at(int row, int quarter) {
-    return entries + 4 * (17 * quarter + 2 * (quarter / 2) + row);
+  static constexpr size_t bytes(int rows) {
+    return sizeof(Workspace) + rows * (rows + 1) / 2 * kBlockBytes;
+  }
+  __device__ __forceinline__ float4* block(int i, int p) {
+    return reinterpret_cast<float4*>(this + 1) + (i * (i + 1) / 2 + p) * 2 * kPlane;
   }
 };
 
-// A finished tile: columns 0-7 and 8-15 of the high part, then of the low part.
-struct SplitTile {
-  uint4 parts[4][16];
-  __device__ uint4* at(int row, int part) { return &parts[part][row ^ (row >> 3)]; }
-};
+__device__ __forceinline__ void warp_arrive(uint64_t* barrier) {
+  __syncwarp();
+  if (lane_index() == 0) mbarrier_arrive(barrier);
+}
 
-// A finished tile as the left or the right operand of a product.
-template <bool kLeft>
-struct Operand {
-  uint32_t high[4], low[4];
-  // Where this lane reads `tile`; the tiles after it follow at steps of sizeof(SplitTile).
-  static __device__ uint32_t address_in(SplitTile& tile) {
-    const int lane = threadIdx.x % 32, first = lane / 8 % 2, second = lane / 16;
-    return smem_address(tile.at(2 * (lane % 8) + (kLeft ? first : second), kLeft ? second : first));
+__device__ __forceinline__ void add_multiple(Block& sum, float factor, const Block& term) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) sum.at(i / 4, i % 4) += factor * term.at(i / 4, i % 4);
+}
+
+__device__ __forceinline__ Block scaled(Block b, float2 down, float4 across = {1, 1, 1, 1}) {
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const float4 v = b.row(r);
+    const float s = r ? down.y : down.x;
+    b.set_row(r, {v.x * s * across.x, v.y * s * across.y, v.z * s * across.z, v.w * s * across.w});
   }
-  __device__ explicit Operand(uint32_t address) {
-    ldmatrix(high, address);
-    ldmatrix(low, address + uint32_t(sizeof(SplitTile) / 2));
-  }
-};
+  return b;
+}
 
-// A sum of products a b^T. The small terms are kept apart, as tensor cores truncate their sums.
-struct ProductSum {
-  float large[2][4] = {}, small[2][4] = {};
-  __device__ void add(const Operand<true>& a, const Operand<false>& b) {
-#pragma unroll
-    for (int i = 0; i < 2; ++i) mma_m16n8k16(small[i], a.high, b.low[2 * i], b.low[2 * i + 1]);
-#pragma unroll
-    for (int i = 0; i < 2; ++i) mma_m16n8k16(large[i], a.high, b.high[2 * i], b.high[2 * i + 1]);
-#pragma unroll
-    for (int i = 0; i < 2; ++i) mma_m16n8k16(small[i], a.low, b.high[2 * i], b.high[2 * i + 1]);
-  }
-  __device__ float& large_at(int h, int c) { return large[c % 2][2 * h + c / 2]; }
-  __device__ float& small_at(int h, int c) { return small[c % 2][2 * h + c / 2]; }
-};
-
-template <class P>
-struct Workspace {
-  SplitTile finished[P::kTiles * (P::kTiles - 1) / 2];  // Below the diagonal, row by row.
-  // Two panels, with tile i solved in place in slot i. The diagonal tile, which every panel warp
-  // reads, comes in the first slot and leaves in the last.
-  PanelTile panels[2][P::kTiles + 1];
-  alignas(16) float columns[P::kPanelWarps][16 * 32];
-  alignas(16) float scales[16 * P::kTiles];
-
-  __device__ SplitTile* finished_row(int i) { return finished + unsigned(i * (i - 1)) / 2; }
-};
-
-// One matrix in global memory, seen as tiles and padded with the identity.
-// kWhole: n is a multiple of 16, and the input is aligned to 16 bytes.
-template <bool kWhole>
-struct GlobalMatrix {
-  const float* __restrict__ a;
-  float* __restrict__ l;
-  int n;
-
-  static __device__ int first_row(int i) { return 16 * i + threadIdx.x % 32 / 4 * 2; }
-  static __device__ int first_column(int k) { return 16 * k + threadIdx.x % 4 * 4; }
-
-  __device__ void load(Tile& tile, int i, int k) const {
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const int row = first_row(i) + h, column = first_column(k);
-      const float* const from = a + (row * n + column);
-      if constexpr (kWhole) {
-        read4(tile[h], from);
-      } else {
-#pragma unroll
-        for (int c = 0; c < 4; ++c)
-          tile[h][c] = row < n && column + c <= row ? from[c] : float(row == column + c);
-      }
-    }
-  }
-
-  __device__ void store(const Tile& tile, int i, int k) const {
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const int row = first_row(i) + h, column = first_column(k);
-      float* const to = l + (row * n + column);
-      if (kWhole || n % 4 == 0) {
-        if (kWhole || (row < n && column < n)) write4(to, tile[h]);
-      } else {
-#pragma unroll
-        for (int c = 0; c < 4; ++c)
-          if (row < n && column + c < n) to[c] = tile[h][c];
-      }
-    }
-  }
-};
-
-// The power of two whose square takes a diagonal entry to between 2^24 and 2^26.
-__device__ float scale_for(float diagonal) {
+// The power of two whose square takes a diagonal entry to between 2^12 and 2^14.
+__device__ __forceinline__ float scale_for(float diagonal) {
   const int exponent = __float_as_uint(diagonal) >> 23 & 0xff;
-  return __uint_as_float((127 + 76 - (exponent + 1) / 2) << 23);
+  return __uint_as_float((127 + 70 - (exponent + 1) / 2) << 23);
 }
 
-__device__ float inverse_of_scale(float scale) {
-  return __uint_as_float((254u << 23) - __float_as_uint(scale));
+__device__ __forceinline__ float invert_power_of_two(float x) {
+  return __uint_as_float(0x7f000000u - __float_as_uint(x));
 }
 
-template <class P>
-__device__ __forceinline__ void run_panel_warp(Workspace<P>& shared, int warp, int tiles) {
-  const int lane = threadIdx.x % 32, row = lane % 16;
-  // Tiles are dealt from the bottom, so that whole warps fall idle as the panels get shorter.
-  const int lowest = tiles - 1 - warp * P::kSolvedTiles;
-  int tile_rows[P::kSets];  // 0 for lanes that only need the diagonal tile.
-#pragma unroll
-  for (int s = 0; s < P::kSets; ++s)
-    tile_rows[s] = s == 0 && lane < 16 ? 0 : max(lowest + 1 - 2 * s - lane / 16, 0);
-  const bool keeps_diagonal = warp == 0 && lane < 16;
+// Solves X Lᵀ = C with one step of iterative refinement.
+__device__ __noinline__ Block refined_solve(Operand c, Operand inverse, const DiagonalScratch* l) {
+  Block x = product(c, inverse), residual = to_block(c);
+  const Block found = product(to_fragment<2>(x), to_fragment<2>(finish_factor(*l)));
+  add_multiple(residual, -1.0f / kInverseGain, found);
+  add_product(x, to_fragment<2>(residual), inverse);
+  return x;
+}
 
-#pragma unroll 1
-  for (int p = 0; p < tiles; ++p) {
-    float rows[P::kSets][16];
-    PanelTile* const panel = shared.panels[p & 1];
-    const auto write_quarter = [&](int quarter) {
-#pragma unroll
-      for (int s = 0; s < P::kSets; ++s) {
-        const int slot = s == 0 && keeps_diagonal ? P::kTiles : tile_rows[s];
-        if (slot > p) write4(panel[slot].at(row, quarter), rows[s] + 4 * quarter);
-      }
-    };
-    const auto write_split_half = [&](int half) {
-#pragma unroll
-      for (int s = 0; s < P::kSets; ++s) {
-        SplitHalf2 pairs[4];
-#pragma unroll
-        for (int c = 0; c < 4; ++c)
-          pairs[c] = split_half2(rows[s][8 * half + 2 * c], rows[s][8 * half + 2 * c + 1], 1.0f);
-        SplitTile& tile = shared.finished_row(tile_rows[s])[p];
-        if (tile_rows[s] > p) {
-          *tile.at(row, half) = {pairs[0].high, pairs[1].high, pairs[2].high, pairs[3].high};
-          *tile.at(row, 2 + half) = {pairs[0].low, pairs[1].low, pairs[2].low, pairs[3].low};
-        }
-      }
-    };
+// A warp's work on block row i.
+template <int kRows, bool kWhole>
+struct RowFactor {
+  Workspace<kRows>& shared;
+  const GlobalRow<kWhole> global;
+  const int i;
+  float4* const own = shared.block(i, 0);
+  const uint32_t own_address = smem_address(own);
+  Block diagonal = global.load_diagonal(i);
 
-    if (warp > 0 && lowest <= p) {
-      barrier_sync(kPanelReady, P::kThreads);
-      barrier_arrive(kPanelFactored, P::kThreads);
-      continue;
-    }
-    barrier_sync(kPanelReady, P::kThreads);
-    STAMP(p, 0);
-#pragma unroll
-    for (int quarter = 0; quarter < 4; ++quarter)
-#pragma unroll
-      for (int s = 0; s < P::kSets; ++s)
-        read4(rows[s] + 4 * quarter, panel[tile_rows[s] > p ? tile_rows[s] : 0].at(row, quarter));
-    // The last steps have little to do, so finished columns leave during them.
-    eliminate_rows<32>(rows, shared.columns[warp], [&](int j, float) {
-      if (j == 9) write_quarter(0);
-      if (j == 10) write_quarter(1);
-      if (j == 12) write_split_half(0);
-      if (j == 13) write_quarter(2);
-    });
-    write_quarter(3);
-    write_split_half(1);
-    STAMP(p, 1);
-    barrier_arrive(kPanelFactored, P::kThreads);
+  __device__ __forceinline__ void fetch(int p) const {
+    if (p < i) global.fetch(own_address + p * kBlockBytes + lane_index() * sizeof(float4), p);
+    cp_async_commit();
   }
-}
 
-// Owns the tile rows from `top` on, of which the first ones may lie above the matrix.
-template <class P, bool kWhole>
-__device__ __forceinline__ void run_tile_warp(Workspace<P>& shared, GlobalMatrix<kWhole> matrix,
-                                              Tile (&inputs)[P::kOwnedTiles], int top, int tiles) {
-  constexpr int kOwned = P::kOwnedTiles;
-  const int row = matrix.first_row(0), column = matrix.first_column(0), bottom = top + kOwned - 1;
-  uint32_t left[kOwned];
-  float row_scales[kOwned][2];
-#pragma unroll
-  for (int t = 0; t < kOwned; ++t) {
-    const int i = max(top + t, 0);
-    left[t] = Operand<true>::address_in(*shared.finished_row(i));
-#pragma unroll
-    for (int h = 0; h < 2; ++h) row_scales[t][h] = shared.scales[16 * i + row + h];
+  __device__ __forceinline__ float2& row_scales() const {
+    return *reinterpret_cast<float2*>(shared.scales + global.row);
   }
-  const auto write_out = [&](int p) {
-#pragma unroll
-    for (int t = 0; t < kOwned; ++t) {
-      const int i = top + t;
-      if (i < p) continue;
-      Tile tile;
-#pragma unroll
-      for (int h = 0; h < 2; ++h) {
-        read4(tile[h], shared.panels[p & 1][i > p ? i : P::kTiles].at(row + h, column / 4));
-#pragma unroll
-        for (int c = 0; c < 4; ++c) {
-          tile[h][c] *= inverse_of_scale(row_scales[t][h]);
-          if (i == p && column + c > row + h) tile[h][c] = 0.0f;
-        }
-      }
-      matrix.store(tile, i, p);
-    }
-  };
-  const auto write_zeros = [&](int p) {
-#pragma unroll
-    for (int i = top; i <= bottom; ++i)
-      if (0 <= i && i < p) matrix.store(Tile{}, i, p);
-  };
 
-  // Finished rows of a working warp go through the motions, which keeps branches off the chain.
-  int p = 0;
-#pragma unroll 1
-  for (; p <= bottom; ++p) {
-    ProductSum sums[kOwned];
-    const uint32_t right = Operand<false>::address_in(*shared.finished_row(p));
-    const auto add_panel = [&](int k) {
-      const uint32_t offset = k * sizeof(SplitTile);
-      const Operand<false> pivot_rows(right + offset);
-#pragma unroll
-      for (int t = 0; t < kOwned; ++t)
-        sums[t].add(Operand<true>((top + t >= p ? left[t] : left[kOwned - 1]) + offset), pivot_rows);
-    };
-    const auto hand_over = [&] {
-#pragma unroll
-      for (int t = 0; t < kOwned; ++t)
-#pragma unroll
-        for (int h = 0; h < 2; ++h) {
-          const int i = top + t;
-          float entries[4];
-#pragma unroll
-          for (int c = 0; c < 4; ++c) entries[c] = -sums[t].large_at(h, c) - sums[t].small_at(h, c);
-          if (i >= p) write4(shared.panels[p & 1][i > p ? i : 0].at(row + h, column / 4), entries);
-        }
-      barrier_arrive(kPanelReady, P::kThreads);
-    };
+  __device__ __forceinline__ float4 column_scales(int p) const {
+    return *reinterpret_cast<const float4*>(shared.scales + kBlockSide * p + lane_column());
+  }
 
+  __device__ __forceinline__ void publish_scales() const {
+#pragma unroll
+    for (int c = 0; c < 4; c += 2)
+      if (on_diagonal(0, c))
+        row_scales() = {scale_for(diagonal.at(0, c)), scale_for(diagonal.at(1, c + 1))};
+  }
+
+  // Returns block p of the row, keeps it as an operand, and updates the diagonal block.
+  __device__ __forceinline__ Block solve(int p, SharedPlanes pivot_row, float2 scales) {
+    const SharedPlanes own_row(own_address);
+    cp_async_wait<kAhead - 1>();
+    Block block;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) block.set_row(r, own[(2 * p + r) * kPlane + lane_index()]);
+    block = scaled(block, {scales.x / kInverseGain, scales.y / kInverseGain}, column_scales(p));
+    __syncwarp();
+
+    if (p > 0) mbarrier_wait(&shared.row_ready[p], 0);
 #pragma unroll 2
-    for (int k = 0; k < p - 1; ++k) add_panel(k);
-    float column_scales[4];
-    read4(column_scales, shared.scales + 16 * p + column);
-#pragma unroll
-    for (int t = 0; t < kOwned; ++t) {
-#pragma unroll
-      for (int h = 0; h < 2; ++h)
-#pragma unroll
-        for (int c = 0; c < 4; ++c)
-          sums[t].large_at(h, c) -= inputs[t][h][c] * row_scales[t][h] * column_scales[c];
-      if (top + t > p) matrix.load(inputs[t], top + t, p + 1);
-    }
-    write_zeros(p);
-    STAMP(p, 2);
-    if (p == 0) {
-      hand_over();
-    } else {
-      barrier_sync(kPanelFactored, P::kThreads);
-      STAMP(p, 3);
-      add_panel(p - 1);
-      hand_over();
-      STAMP(p, 4);
-      write_out(p - 1);
-    }
+    for (int k = 0; k < p; ++k)
+      add_multiple(block, -1.0f / kInverseGain,
+                   product(own_row.left<2>(2 * k), pivot_row.right<2>(2 * k)));
+    const Operand c = to_fragment<2>(block);
+
+    mbarrier_wait(&shared.inverse_ready[p], 0);
+    const Operand inverse = pivot_row.right<2>(2 * p);
+    block = product(c, inverse);
+    if (__any_sync(kFullWarp, inverse.magnitude() > kLargeInverse))
+      block = refined_solve(c, inverse, &shared.scratch[p]);
+    const Operand x = to_fragment<2>(block);
+    own_row.put(2 * p, x);
+    add_multiple(diagonal, -1.0f, product(x, x));
+    return block;
   }
+
+  // Writes the row of L up to the diagonal. Returns whether this or an earlier pivot has failed.
+  __device__ __forceinline__ bool run() {
+#pragma unroll
+    for (int p = 1; p < kAhead; ++p) fetch(p);
+    const float2 scales = row_scales();
+    const float2 unscales = {invert_power_of_two(scales.x), invert_power_of_two(scales.y)};
+    diagonal = scaled(diagonal, scales, column_scales(i));
+
+    SharedPlanes pivot_row(smem_address(shared.block(0, 0)));
 #pragma unroll 1
-  for (; p <= tiles; ++p) {
-    if (p > 0) barrier_sync(kPanelFactored, P::kThreads);
-    if (p < tiles) barrier_arrive(kPanelReady, P::kThreads);
-    if (p > 0) write_out(p - 1);
-    if (p < tiles) write_zeros(p);
+    for (int p = 0; p + 1 < i; ++p) {
+      const Block solved = solve(p, pivot_row, scales);
+      if constexpr (kAhead + 1 < kRows) fetch(p + kAhead);
+      else cp_async_commit();
+      global.store(scaled(solved, unscales), p);
+      pivot_row = pivot_row + 2 * (p + 1);
+    }
+    // From here all later rows wait for this one, so stores come last.
+    Block solved;
+    if (i > 0) solved = solve(i - 1, pivot_row, scales);
+    warp_arrive(&shared.row_ready[i]);
+    const Block inverse = invert_factor(diagonal, kInverseGain, shared.scratch[i]);
+    SharedPlanes(own_address).put(2 * i, to_fragment<2>(inverse));
+    warp_arrive(&shared.inverse_ready[i]);
+
+    if (i > 0) global.store(scaled(solved, unscales), i - 1);
+    const Block factor = finish_factor(shared.scratch[i]);
+    global.store(scaled(factor, unscales), i);
+    return isnan(factor.at(0, 0));
+  }
+
+  __device__ __forceinline__ void write_zeros(int rows) const {
+#pragma unroll 2
+    for (int p = i + 1; p < rows; ++p) global.store(Block{}, p);
+  }
+};
+
+// One thread of the first of a pair copies the finished rows to the second.
+template <int kRows>
+__device__ __forceinline__ void forward_rows(Workspace<kRows>& shared, int count) {
+  const auto copy = [](const void* from, int bytes, uint64_t* barrier) {
+    bulk_copy_to_peer(peer_address(from, 1), from, bytes, peer_address(barrier, 1));
+  };
+#pragma unroll 1
+  for (int p = 0; p < count; ++p) {
+    mbarrier_wait(&shared.row_ready[p], 0);
+    fence_proxy_async();
+    if (p > 0) copy(shared.block(p, 0), p * kBlockBytes, &shared.row_ready[p]);
+    mbarrier_wait(&shared.inverse_ready[p], 0);
+    fence_proxy_async();
+    copy(shared.block(p, p), kBlockBytes, &shared.inverse_ready[p]);
+    copy(&shared.scratch[p], sizeof(DiagonalScratch), &shared.inverse_ready[p]);
   }
 }
 
-template <class P, bool kWhole>
-__global__ void __launch_bounds__(P::kThreads, P::kBlocks)
+template <int kRows, bool kPaired, bool kWhole>
+__global__ void __launch_bounds__(32 * kRows, kRows == kNarrowRows ? kNarrowBlocksPerSm : 1)
     cholesky_onchip(const float* __restrict__ a, float* __restrict__ l, int n) {
-  Workspace<P>& shared = *dynamic_smem<Workspace<P>>();
-  const int64_t offset = int64_t(blockIdx.x) * n * n;
-  const GlobalMatrix<kWhole> matrix{a + offset, l + offset, n};
-  const int tiles = ceil_div(n, 16);
+  Workspace<kRows>& shared = *dynamic_smem<Workspace<kRows>>();
   // The shuffle tells the compiler that a warp's lanes all take the same branches.
-  const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0);
-  const bool is_tile_warp = warp < P::kTileWarps;
-  STAMP(0, 5);
+  const int i = __shfl_sync(kFullWarp, threadIdx.x / 32, 0), rows = blockDim.x / 32;
+  // A row's work grows with the square of its number.
+  const int upper_rows = rows * 3 / 4;
+  const bool second = kPaired && blockIdx.x % 2, owner = !kPaired || second == (i >= upper_rows);
+  const int row = kBlockSide * i + lane_row();
+  const int64_t matrix = int64_t(blockIdx.x >> kPaired) * n * n;
+  const int64_t corner = matrix + row * n + lane_column();
 
-  const int top = tiles - (warp + 1) * P::kOwnedTiles;
-  Tile inputs[P::kOwnedTiles] = {};
-#pragma unroll
-  for (int t = 0; t < P::kOwnedTiles; ++t)
-    if (is_tile_warp && top + t >= 0) matrix.load(inputs[t], top + t, 0);
-  static_assert(P::kThreads >= 16 * P::kTiles);
-  if (const int i = threadIdx.x; i < 16 * tiles) {
-    const float diagonal = i < n ? matrix.a[i * (n + 1)] : 1.0f;
-    if (PREFETCH)
-#pragma unroll 1
-    for (int k = 16; k < i && i < n; k += PREFETCH) prefetch_l2(matrix.a + (i * n + k));
-    shared.scales[i] = scale_for(diagonal);
+  RowFactor<kRows, kWhole> work{shared, {a + corner, l + corner, n, row}, i};
+  if (owner) work.fetch(0);
+  if (lane_index() == 0) {
+    mbarrier_init(&shared.row_ready[i], 1), mbarrier_init(&shared.inverse_ready[i], 1);
+    if (second && !owner) {
+      mbarrier_arrive_expect_tx(&shared.row_ready[i], i * kBlockBytes);
+      mbarrier_arrive_expect_tx(&shared.inverse_ready[i], kBlockBytes + sizeof(DiagonalScratch));
+    }
+    if (kPaired) mbarrier_init_fence();
   }
+  __syncwarp();
+  if (kPaired) cluster_arrive_relaxed();
+  work.publish_scales();
   __syncthreads();
-  STAMP(0, 6);
+  if (kPaired) cluster_wait();
 
-  if (is_tile_warp) run_tile_warp(shared, matrix, inputs, top, tiles);
-  else run_panel_warp(shared, warp - P::kTileWarps, tiles);
+  bool failed = false;
+  if (owner) {
+    failed = work.run();
+  } else if (second) {
+    mbarrier_wait(&shared.row_ready[i], 0), mbarrier_wait(&shared.inverse_ready[i], 0);
+  } else if (i == upper_rows) {
+    if (lane_index() == 0) forward_rows(shared, upper_rows);
+    __syncwarp();
+  }
+  if (!kPaired || !owner) work.write_zeros(rows);
 
-  // A failed pivot spreads to the last one.
-  __syncthreads();
-  STAMP(0, 7);
-  if (!(shared.panels[(tiles - 1) & 1][P::kTiles].at(15, 3)[3] > 0.0f))
+  // The first of a pair stays until its copies have landed, and its stores precede any NaN.
+  if (kPaired) {
+    if (second) cluster_arrive_relaxed();
+    else cluster_arrive();
+    cluster_wait();
+  }
+  if (__syncthreads_or(failed && i + 1 == rows)) {
 #pragma unroll 1
-    for (int at = threadIdx.x; at < n * n; at += P::kThreads)
-      if (at % n <= at / n) matrix.l[at] = NAN;
+    for (int at = threadIdx.x; at < n * n; at += blockDim.x)
+      if (at % n <= at / n) l[matrix + at] = NAN;
+  }
 }
 
-template <class P>
+template <int kRows, bool kPaired>
 int launch_onchip(const float* a, float* l, int64_t batch, int n) {
-  const bool whole = n % 16 == 0 && reinterpret_cast<uintptr_t>(a) % 16 == 0;
-#ifdef ONLY
-  return launch(cholesky_onchip<P, true>,
-#else
-  return launch(whole ? cholesky_onchip<P, true> : cholesky_onchip<P, false>,
-#endif
-                {unsigned(batch), P::kThreads, sizeof(Workspace<P>)}, a, l, n);
+  const bool whole = n % kBlockSide == 0 && reinterpret_cast<uintptr_t>(a) % 16 == 0;
+  const unsigned rows = ceil_div(n, kBlockSide), cluster = kPaired ? 2 : 1;
+  const LaunchConfig config{unsigned(batch) * cluster, 32 * rows, Workspace<kRows>::bytes(rows),
+                            cluster};
+  if (whole) return launch(cholesky_onchip<kRows, kPaired, true>, config, a, l, n);
+  return launch(cholesky_onchip<kRows, kPaired, false>, config, a, l, n);
 }
 
 }  // namespace
 
-#ifndef P64
-#define P64 4, 2, 1, 2, 8
-#define P128 8, 4, 3, 2, 2
-#define P256 16, 8, 5, 2, 1
-#endif
-
 extern "C" int factor_onchip(const float* a, float* l, int64_t batch, int n) {
-  if (n <= 64) return launch_onchip<Plan<P64>>(a, l, batch, n);
-  if (n <= 128) return launch_onchip<Plan<P128>>(a, l, batch, n);
-  return launch_onchip<Plan<P256>>(a, l, batch, n);
+  if (n <= kNarrowRows * kBlockSide) return launch_onchip<kNarrowRows, false>(a, l, batch, n);
+  if (n > 128 && 2 * batch <= sm_count()) return launch_onchip<kWideRows, true>(a, l, batch, n);
+  return launch_onchip<kWideRows, false>(a, l, batch, n);
 }

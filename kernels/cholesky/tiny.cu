@@ -12,24 +12,21 @@
 
 #include "../common/copy.cuh"
 #include "../common/launch.cuh"
-#include "diagonal.cuh"
-
-#ifndef EARLY
-#define EARLY 32
-#endif
-#ifndef TW
-#define TW 2
-#endif
-#ifndef TL
-#define TL 8
-#endif
-#ifndef TB
-#define TB 12
-#endif
+#include "../common/warp.cuh"
 
 namespace {
 
-constexpr int kTinyWarps = TW;
+constexpr int kTinyWarps = 2;
+constexpr int kTinyBlocksPerSm = 8;  // At least.
+
+__device__ __forceinline__ void read4(float* to, const float* from) {
+  const float4 v = *reinterpret_cast<const float4*>(from);
+  to[0] = v.x, to[1] = v.y, to[2] = v.z, to[3] = v.w;
+}
+
+__device__ __forceinline__ void write4(float* to, const float* from) {
+  *reinterpret_cast<float4*>(to) = make_float4(from[0], from[1], from[2], from[3]);
+}
 
 template <int kSize, int kLanes>
 struct TinyLayout {
@@ -54,14 +51,14 @@ struct TinyLayout {
 #pragma unroll
         for (int rows = 0; rows < kSize; rows += 128 / kSize)
           visit(global + rows * kSize, m * kMatrixStride + (row + rows) * kRowStride + column,
-                column <= row + rows, column / EARLY > (row + rows) / EARLY);
+                column <= row + rows);
     } else {
       const unsigned one_nth = (1u << 20) / n + 1;  // Divides exactly, for offsets within a warp.
 #pragma unroll 8
       for (int at = lane; at < count * n * n; at += 32) {
         const int rows = at * one_nth >> 20, m = rows * one_nth >> 20;
         const int row = rows - m * n, column = at - rows * n;
-        visit(global + at, m * kMatrixStride + row * kRowStride + column, column <= row, false);
+        visit(global + at, m * kMatrixStride + row * kRowStride + column, column <= row);
       }
     }
   }
@@ -93,6 +90,7 @@ __device__ __forceinline__ bool factor_in_group(float* matrix, int own, int n) {
       }
 
     float block[4][4], scales[4];
+    // Substitution in a row's first `columns` entries, of which entry `pivot` is on the diagonal.
     const auto solve = [&](float* row, int columns, int pivot) {
 #pragma unroll
       for (int c = 0; c < columns; ++c) {
@@ -127,7 +125,7 @@ __device__ __forceinline__ bool factor_in_group(float* matrix, int own, int n) {
 
 // kFull: n is kSize, a power of two, and the input is aligned to 16 bytes.
 template <int kSize, int kLanes, bool kFull>
-__global__ void __launch_bounds__(32 * kTinyWarps, TB / kTinyWarps)
+__global__ void __launch_bounds__(32 * kTinyWarps, kTinyBlocksPerSm)
     cholesky_tiny(const float* __restrict__ a, float* __restrict__ l, int64_t batch, int n) {
   using Layout = TinyLayout<kSize, kLanes>;
   using Piece = std::conditional_t<kFull, float4, float>;
@@ -140,28 +138,21 @@ __global__ void __launch_bounds__(32 * kTinyWarps, TB / kTinyWarps)
 
   const uint32_t address = smem_address(staged);
   Layout::template for_each_piece<kFull>(
-      a + first * n * n, count, n, [&](const float* from, int at, bool lower, bool) {
+      a + first * n * n, count, n, [&](const float* from, int at, bool lower) {
         cp_async_zfill<sizeof(Piece)>(address + 4 * at, from, lower ? sizeof(Piece) : 0);
       });
-#if EARLY < 32
-  Layout::template for_each_piece<kFull>(l + first * n * n, count, n, [&](float* to, int at, bool, bool early) {
-    if (early) *reinterpret_cast<Piece*>(to) = Piece{};
-  });
-#endif
   cp_async_wait_all();
   __syncwarp();
 
-#ifndef NOWORK
   if (!factor_in_group<kSize, kLanes, Layout::kRowStride>(matrix, own, n))
 #pragma unroll 1
     for (int row = own; row < n; row += kLanes)
 #pragma unroll 1
       for (int k = 0; k <= row; ++k) matrix[row * Layout::kRowStride + k] = NAN;
-#endif
   __syncwarp();
 
-  Layout::template for_each_piece<kFull>(l + first * n * n, count, n, [&](float* to, int at, bool, bool early) {
-    if (!early) *reinterpret_cast<Piece*>(to) = *reinterpret_cast<const Piece*>(staged + at);
+  Layout::template for_each_piece<kFull>(l + first * n * n, count, n, [&](float* to, int at, bool) {
+    *reinterpret_cast<Piece*>(to) = *reinterpret_cast<const Piece*>(staged + at);
   });
 }
 
@@ -179,12 +170,10 @@ int launch_tiny(const float* a, float* l, int64_t batch, int n) {
 }  // namespace
 
 extern "C" int factor_tiny(const float* a, float* l, int64_t batch, int n) {
-#ifndef ONLY
   if (n <= 4) return launch_tiny<4, 1>(a, l, batch, n);
   if (n <= 8) return launch_tiny<8, 1>(a, l, batch, n);
   if (n <= 12) return launch_tiny<12, 4>(a, l, batch, n);
   if (n <= 16) return launch_tiny<16, 4>(a, l, batch, n);
   if (n <= 24) return launch_tiny<24, 8>(a, l, batch, n);
-#endif
-  return launch_tiny<32, TL>(a, l, batch, n);
+  return launch_tiny<32, 16>(a, l, batch, n);
 }

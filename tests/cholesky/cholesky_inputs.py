@@ -14,11 +14,11 @@ def on_gpu(*shapes):
 
 
 # (batch, n): one shape for each kernel. The last ones are too slow for the emulator.
-PATHS = [
-    *[(35, 3), (35, 8), (9, 11), (9, 16), (5, 23), (9, 32)],
-    *[(3, 50), (3, 64), (3, 99), (3, 128), (3, 150), (3, 256), (3, 270)],
-    *on_gpu((3, 512), (300, 512), (3, 1001), (40, 1024), (3, 4096)),
+SMALL_PATHS = [
+    *[(35, 3), (35, 4), (35, 7), (35, 8), (9, 11), (9, 15), (9, 16), (5, 23), (5, 28), (9, 32)],
+    *[(3, 50), (3, 64), (3, 99), (3, 128), (3, 150), (3, 256), (9, 132), (9, 144), (3, 270)],
 ]
+PATHS = [*SMALL_PATHS, (3, 448), *on_gpu((99, 250), (300, 512), (3, 1001), (40, 1024), (3, 4096))]
 
 
 def equicorrelated(n, cond, device):
@@ -31,12 +31,16 @@ def autoregressive(n, cond, device):
     return ((1 - 0.5 * 10.0 ** (-cond / 1.5)) ** (steps[:, None] - steps).abs()).float()
 
 
-def rbf(n, cond, device):
-    """A Gaussian process on sorted points: leading blocks are nearly singular."""
-    points = Draws(cond, device).uniform(0, 1, n).sort().values
-    kernel = torch.exp(-0.5 * ((points[:, None] - points) / 0.1) ** 2)
-    kernel.diagonal().add_(10.0 ** (-1 - cond / 2))
+def gaussian_process(n, width, jitter, device):
+    """An RBF kernel on sorted points, whose diagonal blocks are nearly singular."""
+    points = Draws(n, device).uniform(0, 1, n).sort().values
+    kernel = torch.exp(-0.5 * ((points[:, None] - points) / width) ** 2)
+    kernel.diagonal().add_(jitter)
     return kernel
+
+
+def rbf(n, cond, device):
+    return gaussian_process(n, 0.1, 10.0 ** (-1 - cond / 2), device)
 
 
 def extreme(n, cond, device):

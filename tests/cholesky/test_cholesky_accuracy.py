@@ -2,7 +2,15 @@
 
 import pytest
 import torch
-from cholesky_inputs import CONDS, FAMILIES, PATHS, clear_of_rounding, make_matrix, on_gpu
+from cholesky_inputs import (
+    CONDS,
+    FAMILIES,
+    PATHS,
+    clear_of_rounding,
+    gaussian_process,
+    make_matrix,
+    on_gpu,
+)
 
 from popkit.kernels.cholesky.entry import ONCHIP_LIMIT, custom_kernel
 from popkit.reference import cholesky
@@ -14,7 +22,10 @@ BOARD_SHAPES = [
     *[(4096, 32), (1024, 64), (256, 128), (64, 256), (16, 512), (640, 512), (4, 1024), (60, 1024)],
     *[(2, 2048), (8, 2048), (1, 4096), (2, 4096), (1, 8192)],
 ]
-LARGE_BOUNDARIES = [(9, 256), (9, 257), (9, 511), (9, 513), (200, 300), (3, 1025), (1, 4097)]
+LARGE_BOUNDARIES = [
+    *[(66, 256), (67, 256), (9, 257), (200, 300), (9, 447), (9, 448), (9, 513), (33, 512)],
+    *[(3, 1025), (1, 4097)],
+]
 
 
 def in_batches(matrices, batch):
@@ -51,6 +62,14 @@ def test_every_family_where_the_matrix_leaves_the_chip(n, device):
 @pytest.mark.parametrize(("batch", "n"), on_gpu(*BOARD_SHAPES, *LARGE_BOUNDARIES))
 def test_every_family_at_full_size(batch, n, family, device):
     require_half_the_gate([make_matrix(family, n, cond, device) for cond in CONDS], batch)
+
+
+@pytest.mark.parametrize(("batch", "n"), PATHS)
+def test_kernel_matrices_with_little_jitter(batch, n, device):
+    """Multiplying by the inverses of their diagonal blocks, unrefined, breaks down on these."""
+    widths, jitters = (0.003, 0.01, 0.03, 0.1, 0.3), (1e-4, 1e-5, 5e-6)
+    matrices = [gaussian_process(n, w, jitter, device) for w in widths for jitter in jitters]
+    require_half_the_gate(matrices, batch)
 
 
 @pytest.mark.parametrize(("batch", "n"), PATHS)

@@ -15,14 +15,17 @@ def dense(batch, n, device):
 
 
 @pytest.mark.parametrize(("batch", "n"), PATHS)
-def test_the_same_input_gives_the_same_bits_in_a_fresh_tensor(batch, n, device):
+def test_the_same_input_gives_the_same_bits_in_a_fresh_tensor(batch, n, device, monkeypatch):
     a = dense(batch, n, device)
     a[1] = make_matrix("lowrank", n, 3, device)
     before = a.clone()
-    first, second = custom_kernel(a), custom_kernel(a)
+    first = custom_kernel(a)
     assert cholesky.check(a, first).passed
-    assert torch.equal(first, second)
-    assert first.data_ptr() != second.data_ptr()
+    for order in ("descending", "7"):
+        monkeypatch.setenv("POPKIT_EMULATOR_ORDER", order)
+        second = custom_kernel(a)
+        assert torch.equal(first, second)
+        assert first.data_ptr() != second.data_ptr()
     assert torch.equal(a, before)
 
 

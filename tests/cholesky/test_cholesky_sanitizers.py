@@ -1,0 +1,42 @@
+"""compute-sanitizer on every kernel of the Cholesky entry. Run as a script, this is its subject."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from cholesky_inputs import SMALL_PATHS, make_matrix
+
+SHAPES = [*SMALL_PATHS, (70, 144), (2, 512), (2, 515), (40, 448)]
+
+
+def make_inputs():
+    """Each batch holds a matrix that needs refining or redoing, and one that fails."""
+    for batch, n in SHAPES:
+        a = make_matrix("dense", n, 2, "cpu").repeat(batch + 1, 1, 1)
+        a[0] = make_matrix("lowrank", n, 4, "cpu")
+        a[1, n // 2, n // 2] = -1
+        yield a
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_the_sanitizer_finds_nothing(tool):
+    done = subprocess.run(
+        ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", sys.executable, __file__],
+        env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+if __name__ == "__main__":
+    from popkit.kernels.cholesky.entry import custom_kernel
+
+    for a in make_inputs():
+        custom_kernel(a.cuda())
+    torch.cuda.synchronize()
