@@ -8,7 +8,7 @@
 
 namespace {
 
-// Levels alternate between the result's memory and `spare`, which holds the root's children.
+// Levels alternate between the result's memory and `spare`, which holds the two halves.
 struct Workspace {
   Eigenpair* pairs[2];
   MergePlan plan;
@@ -35,7 +35,7 @@ int launch_spectra(const TridiagonalBatch& t, TreeLevel level, const Eigenpair* 
   // A node is shared among more blocks while that still finds idle SMs.
   const int nodes = t.batch << level.depth, rows = level.widest();
   int blocks = 1;
-  while (blocks < 16 && rows > 128 * blocks && 2 * nodes * blocks <= sm_count()) blocks *= 2;
+  while (blocks < 8 && rows > 128 * blocks && 2 * nodes * blocks <= sm_count()) blocks *= 2;
   const int most_threads = nodes > 2 * sm_count() ? kSpectraThreads / 2 : kSpectraThreads;
   const int threads = std::min(rows, most_threads);
   return launch(merge_spectra<kSplit>,
@@ -50,12 +50,17 @@ int launch_product(int batch, TreeLevel level, MergePlan plan, VectorRows<kSplit
   // A block takes whole rows, unless the card needs narrower bands to be filled evenly.
   const int slices = ceil_div(out.stride, kProductThreads) + 1, nodes = batch << level.depth;
   const int most_bands = ceil_div(8 * sm_count(), nodes * slices);
-  const int band_columns = round_up(ceil_div(in.stride, most_bands), ProductStage<kSplit>::kColumns);
+  const int tile_columns = ProductStage<kSplit>::kColumns;
+  const int band_columns = round_up(ceil_div(in.stride, most_bands), tile_columns);
   const int bands = ceil_div(in.stride, band_columns);
+  // Every slice reads the children again, so those of a group must stay in L2.
+  constexpr int kGroupBytes = 12 << 20;
+  const int node_bytes = out.stride * in.stride * in.kPlanes * sizeof(__half);
+  const int group = std::clamp(kGroupBytes / node_bytes, 1, nodes);
   return launch(merge_vectors<kSplit>,
-                {unsigned(nodes * slices * bands), kProductThreads,
+                {dim3(group * bands, slices, ceil_div(nodes, group)), kProductThreads,
                  product_smem_bytes<kSplit>(out.stride)},
-                level, plan, in, out, slices, bands, band_columns);
+                level, nodes, plan, in, out, bands, band_columns);
 }
 
 template <bool kSplit>
@@ -75,6 +80,7 @@ int solve(const float* d, const float* e, float* values, void* vectors, void* me
 
   TreeLevel level{rows, 0};
   while (level.widest() > kSubtreeRows) ++level.depth;
+  // Repeating the work costs nothing while there are idle SMs; see solve_subtrees.
   const bool twice = level.depth == 0 && 2 * batch <= sm_count();
   int status = launch(solve_subtrees<kSplit>,
                       {dim3(batch << level.depth, twice ? 2 : 1), unsigned(level.widest()),
@@ -91,6 +97,7 @@ int solve(const float* d, const float* e, float* values, void* vectors, void* me
 
 }  // namespace
 
+// The arguments are those of solve_tridiagonal in divide.py.
 extern "C" int divide_and_conquer(const float* d, const float* e, float* values, void* vectors,
                                   void* workspace, int64_t workspace_bytes, int batch, int n,
                                   int precise) {

@@ -20,7 +20,7 @@ def solve_tridiagonal(
     batch, m = d.shape
     values = d.new_empty((batch, n))
     vectors = d.new_empty((batch, m, m), dtype=torch.float32 if precise else torch.float16)
-    # Each row needs 61 bytes of lists, and room for its part of a child of the root.
+    # Each row needs 61 bytes of lists, and room for its part of one half's vectors.
     size = batch * m * (64 + (m // 2 + 16) * vectors.element_size()) + 2048
     workspace = d.new_empty(size, dtype=torch.uint8)
     _DIVIDE.divide_and_conquer(d, e, values, vectors, workspace, size, batch, n, int(precise))

@@ -14,14 +14,14 @@ struct __align__(16) LeafScratch {
   int keys[kLeafRows];
 };
 
-// How many of the kCount keys lie below `key`.
+// How many of the kCount keys lie below `key`. No two differ by 2^31.
 template <int kCount>
 __device__ __forceinline__ int count_below(const int* keys, int key) {
   int count = 0;
 #pragma unroll
   for (int i = 0; i < kCount; i += 4) {
     const int4 four = *reinterpret_cast<const int4*>(keys + i);
-    count += (four.x < key) + (four.y < key) + (four.z < key) + (four.w < key);
+    for (int other : {four.x, four.y, four.z, four.w}) count += unsigned(other - key) >> 31;
   }
   return count;
 }

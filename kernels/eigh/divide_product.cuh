@@ -58,10 +58,10 @@ __device__ __forceinline__ void copy_kept_rows(VectorRows<kSplit> in, VectorRows
         const int both = __shfl_sync(kFullWarp, rows, first + 2 * r + lane / 16);
         const bool second = both >> 16 >= band.split;
         const int to = (both & 0xffff) * out.stride + column;
-        float x[8];
-        in.unpack(x, words[r]);
-        if (both >= 0 && column < band.end(second)) out.store(to + (second ? band.split : 0), x);
-        if (both >= 0 && column < band.end(!second)) out.store(to + (second ? 0 : band.split), {});
+        if (both >= 0 && column < band.end(second))
+          out.store_words(to + (second ? band.split : 0), words[r]);
+        if (both >= 0 && column < band.end(!second))
+          out.store_words(to + (second ? 0 : band.split), {});
       }
     }
   }
@@ -161,16 +161,18 @@ __device__ __forceinline__ void multiply_roots(VectorRows<kSplit> in, VectorRows
   cp_async_wait<0>();
 }
 
-// `slices` is one more than cover the widest node; `bands` of `band_columns` cover a child.
+// The grid's x covers the bands of a group of nodes, its y one more than the slices of the widest
+// node, and its z the groups. So within a group the slow blocks start before those that only copy.
 template <bool kSplit>
 __global__ void __launch_bounds__(kProductThreads)
-    merge_vectors(TreeLevel level, MergePlan plan, VectorRows<kSplit> in, VectorRows<kSplit> out,
-                  int slices, int bands, int band_columns) {
-  const int lane = threadIdx.x % 32, slice = blockIdx.x % slices;
-  const int node_index = blockIdx.x / slices / bands, matrix = node_index >> level.depth;
+    merge_vectors(TreeLevel level, int nodes, MergePlan plan, VectorRows<kSplit> in,
+                  VectorRows<kSplit> out, int bands, int band_columns) {
+  const int lane = threadIdx.x % 32, slice = blockIdx.y, job = blockIdx.z * gridDim.x + blockIdx.x;
+  const int node_index = job / bands, matrix = node_index >> level.depth;
+  if (node_index >= nodes) return;
   const TreeNode node = level.node(node_index - (matrix << level.depth));
   const int split = node.middle - node.begin, size = node.end - node.begin;
-  const int begin = blockIdx.x / slices % bands * band_columns, end = begin + band_columns;
+  const int begin = job % bands * band_columns, end = begin + band_columns;
   const Band band{split, begin, min(end, split), min(end, size - split)};
   const int64_t start = int64_t(matrix) * level.rows + node.begin;
   in = in.from(start, 0), out = out.from(start, 0);

@@ -30,8 +30,7 @@ struct ClusterCrew {
     else __syncthreads();
   }
 
-  template <class T>
-  __device__ void publish(T* place, T value) const {
+  __device__ void publish(float* place, float value) const {
     *place = value;
 #pragma unroll 1
     for (int other = 1; other < blocks; ++other) *peer_smem(place, rank ^ other) = value;
@@ -64,7 +63,7 @@ __host__ __device__ constexpr int spectra_smem_bytes(int rows) {
   return rows * (sizeof(Eigenpair) + sizeof(float)) + MergeScratch::bytes(rows);
 }
 
-// `merged` is null at the root.
+// `merged` is null at the top of the tree.
 template <bool kSplit>
 __global__ void __launch_bounds__(kSpectraThreads)
     merge_spectra(TridiagonalBatch t, TreeLevel level, const Eigenpair* __restrict__ halves,
@@ -100,7 +99,8 @@ __global__ void __launch_bounds__(kSpectraThreads)
       if (crew.rank == 0) plan.sources[start + i] = i;
     }
     if (i >= eq.count) return;
-    const int row = s.order[i], slot = s.coupled_before(row) + (row < split ? 0 : split - coupled.x);
+    const int row = s.order[i];
+    const int slot = s.coupled_before(row) + (row < split ? 0 : split - coupled.x);
     s.terms[slot] = coupled_term(s, children, i), s.ends[slot] = children.outer_end(row);
     if (crew.rank == 0) plan.sources[start + slot] = row;
   });
@@ -112,7 +112,7 @@ __global__ void __launch_bounds__(kSpectraThreads)
     if (i < eq.count) {
       const SecularRoot root{eq.origins[i], eq.offsets[i]};
       float squares = slopes[i];
-      if (kSplit || merged) {  // The root has no use for its ends.
+      if (kSplit || merged) {  // The top of the tree has no use for its ends.
         squares = 0.0f;
         pair.first = combine_ends(s, 0, coupled.x, root, squares);
         pair.last = combine_ends(s, split, coupled.y, root, squares);

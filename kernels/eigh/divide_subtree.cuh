@@ -12,6 +12,9 @@
 #include "divide_leaf.cuh"
 
 constexpr int kSubtreeRows = 256;
+
+// A deflated row's recipe gives its own term a coefficient of exactly 1. Every other coefficient in
+// that row, and of that term, is far below the smallest fp16.
 constexpr float kFaintWeight = 0x1p-60f, kKeptNorm = 0x1p70f;
 
 __device__ __forceinline__ float faint_pole(int row) { return kFarPole + 16.0f * row; }
@@ -80,7 +83,7 @@ __device__ __forceinline__ RowRecipe plan_small_merge(NodeCrew crew, MergeScratc
   crew.sync();
   if constexpr (kSplit) {
     match_weights(crew, eq);
-    if (coupled) root.slope = sum_all_poles(eq, root).slope;
+    root.slope = coupled ? sum_all_poles(eq, root).slope : 0.0f;
   }
 
   const float norm = fast_sqrt(root.slope);
@@ -149,8 +152,8 @@ __device__ __forceinline__ float combine_child(const MergeScratch& s, RowRecipe 
   return end;
 }
 
-// A block for each node of `level`. `merged` is null if that is the root, whose ends nothing needs:
-// then a grid of height 2 may do everything twice, to share out the last product by child.
+// A block for each node of `level`. `merged` is null if that is the whole matrix. Nothing needs the
+// ends then, and a grid of height 2 may do everything twice to share out the last product by child.
 template <bool kSplit>
 __global__ void __launch_bounds__(kSubtreeRows, kSplit ? 1 : 2)
     solve_subtrees(TridiagonalBatch t, TreeLevel level, Eigenpair* merged, VectorRows<kSplit> out) {
@@ -168,7 +171,7 @@ __global__ void __launch_bounds__(kSubtreeRows, kSplit ? 1 : 2)
     index = 2 * index + (row >= node.middle);
     node = TreeLevel{t.rows, level.depth + ++height}.node(index);
   }
-  LeafScratch& leaf_scratch = *reinterpret_cast<LeafScratch*>(layout.vectors(1, warp_row).planes[0]);
+  auto& leaf_scratch = *reinterpret_cast<LeafScratch*>(layout.vectors(1, warp_row).planes[0]);
   const float scale = solve_leaf(d, e, t.n, row + threadIdx.x % 32, leaf_scratch, pairs + warp_row,
                                  layout.vectors(height, warp_row), (level.depth + height) & 1);
   if (merged && row + threadIdx.x % 32 == 0) t.scales[matrix] = scale;
@@ -196,6 +199,7 @@ __global__ void __launch_bounds__(kSubtreeRows, kSplit ? 1 : 2)
                                 layout.vectors(height + 1, begin), to);
     }
     if (height) pairs[begin + recipe.target] = pair;
-    else if (blockIdx.y == 0) store_eigenpair(t, merged, matrix, node.begin + recipe.target, pair, scale);
+    else if (blockIdx.y == 0)
+      store_eigenpair(t, merged, matrix, node.begin + recipe.target, pair, scale);
   }
 }

@@ -5,8 +5,9 @@
 // Eigenvectors are rows, and every node of the tree keeps its own in ascending order.
 //
 // Each matrix is scaled so that its Gershgorin bound is just under 2^24. Poles are rounded to
-// integers there, and equal ones are pushed apart by single units. Their differences are then exact
-// and never zero, which is all that orthogonality needs: no rotation deflates close poles.
+// integers there, and equal ones are pushed apart by single units. Differences of close poles are
+// then exact and never zero, which is all that orthogonality needs, so no rotations deflate them.
+// That moves an eigenvalue of a node of k rows by k 2^-24 of the bound at worst.
 #pragma once
 #include <cstdint>
 
@@ -57,7 +58,7 @@ struct __align__(16) Eigenpair {
   float value, first, last, unused;
 };
 
-// Where the eigenpairs of one level go: to `pairs`, or from the root to the result.
+// Where the eigenpairs of one level go: to `pairs`, or from the top to the result.
 __device__ __forceinline__ void store_eigenpair(const TridiagonalBatch& t, Eigenpair* pairs,
                                                 int matrix, int row, Eigenpair pair, float scale) {
   if (pairs) pairs[int64_t(matrix) * t.rows + row] = pair;

@@ -6,7 +6,7 @@
 //
 // A product leaves each lane with four pairs of columns that lie 8 apart. It stores them side by
 // side, which transposes the 4 x 4 pairs of every 32 columns. The next level undoes that in the
-// same way, so a leaf starts in whichever order makes the root's the natural one.
+// same way, so a leaf starts in whichever order makes the result's the natural one.
 #pragma once
 #include "../common/fast_math.cuh"
 #include "../common/fp16.cuh"
@@ -31,15 +31,6 @@ struct VectorRows {
     return moved;
   }
 
-  __device__ __forceinline__ static void unpack(float (&x)[8], const Words& words) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float2 high = unpack_half2(words[0][i]), low = unpack_half2(words[kPlanes - 1][i]);
-      x[2 * i] = kSplit ? high.x + low.x : high.x;
-      x[2 * i + 1] = kSplit ? high.y + low.y : high.y;
-    }
-  }
-
   __device__ __forceinline__ void store(int at, const float (&x)[8]) const {
     if (kSplit && full) {
       reinterpret_cast<float4*>(full + at)[0] = {x[0], x[1], x[2], x[3]};
@@ -54,6 +45,21 @@ struct VectorRows {
       *reinterpret_cast<uint4*>(planes[1] + at) = {p[0].low, p[1].low, p[2].low, p[3].low};
   }
 
+  __device__ __forceinline__ void store_words(int at, const Words& words) const {
+    if (kSplit && full) {
+      float x[8];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float2 high = unpack_half2(words[0][i]), low = unpack_half2(words[kPlanes - 1][i]);
+        x[2 * i] = high.x + low.x, x[2 * i + 1] = high.y + low.y;
+      }
+      return store(at, x);
+    }
+#pragma unroll
+    for (int p = 0; p < kPlanes; ++p)
+      *reinterpret_cast<uint4*>(planes[p] + at) = {words[p][0], words[p][1], words[p][2],
+                                                   words[p][3]};
+  }
 };
 
 // A warp's 32 rows of a product, in 32 columns. With g = lane / 4, a lane has eight numbers in each
@@ -114,8 +120,8 @@ struct Coefficients {
 #pragma unroll
         for (int i = 0; i < 4; ++i)
 #pragma unroll
-          for (int tile = 0; tile < 2; ++tile)
-            mma_m16n8k16(sums.tiles[tile][i], a[tile], b[i / 2][i % 2 * 2], b[i / 2][i % 2 * 2 + 1]);
+          for (int t = 0; t < 2; ++t)
+            mma_m16n8k16(sums.tiles[t][i], a[t], b[i / 2][i % 2 * 2], b[i / 2][i % 2 * 2 + 1]);
       };
       load(vectors);
       add(high[step]);
