@@ -62,12 +62,13 @@ def _reduce_blocked(
     m, tiles, side = vectors.shape[2], -(-n // _TILE), -(-n // 64) * 64
     packed = reflectors.new_empty((batch, side, side))
     panels = a.new_empty((batch, side, _TILE))
-    source: torch.Tensor | None = a
-    for stretch in plan_blocked(batch, tiles):
+    plan = plan_blocked(batch, tiles)
+    _BLOCKED.pack_tiles(a, scale, shift, packed, batch, n, plan[0].cluster)
+    for stretch in plan:
         _BLOCKED.reduce_blocked(
-            source, scale, shift, packed, panels, vectors, reflectors, batch, n, m, tiles, *stretch
+            scale, packed, panels, vectors, reflectors, batch, n, m, tiles, *stretch
         )
-        source, tiles = None, stretch.tiles_left
+        tiles = stretch.tiles_left
 
 
 def tridiagonalize(

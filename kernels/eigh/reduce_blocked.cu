@@ -10,14 +10,13 @@
 // waits for two exchanges, of x and of v.y: stores to peers, counted on mbarriers. Each exchange
 // separates the readers of the other's buffers from their next writers.
 #include "reduce_matrix.cuh"
+#include "reduce_pack.cuh"
 #include "reduce_vector.cuh"
 
 namespace {
 
 struct BlockedRange {
-  const float* source;  // Lower triangles, (batch, n, n); null if `tiles` holds the matrices.
   const float* scale;   // Zero for a matrix that is not to be reduced.
-  const float* shift;
   Tile* tiles;          // (batch, side, side, 32): the first size, rounded up to a multiple of 4.
   uint4* panels;        // (batch, side) of PanelTile, through which a cluster shares its panel.
   int n, size, size_left, cluster;
@@ -62,7 +61,7 @@ __global__ void __launch_bounds__(kThreads, Layout::kResident)
     MatrixWarp<Layout> own{shared, share, warp, lane,
                            range.tiles + (matrix * side + share.tile_of(warp)) * side * 32 + lane,
                            kMatrixWarps * cluster * side * 32, held};
-    own.load({range.source ? range.source + matrix * range.n * range.n : nullptr, range.n, scale, range.shift[matrix]});
+    own.load();
     own.run();
     own.store();
   } else {
@@ -85,12 +84,19 @@ int launch_blocked(int batch, BlockedRange range, Reduction<__half> out) {
 
 }  // namespace
 
+extern "C" int pack_tiles(const float* source, const float* scale, const float* shift, void* tiles,
+                          int batch, int n, int cluster) {
+  const bool aligned_pairs = n % 2 == 0 && reinterpret_cast<uintptr_t>(source) % 8 == 0;
+  const LaunchConfig config{dim3(batch * round_up(ceil_div(n, kTile), 4)), dim3(32 * kPackWarps)};
+  return launch(aligned_pairs ? pack_tiles_kernel<true> : pack_tiles_kernel<false>, config, source,
+                scale, shift, static_cast<Tile*>(tiles), n, cluster == 1);
+}
+
 // Reduces `size` tiles to `size_left`, a multiple of 4, with `cluster` blocks a matrix: one for at
 // most 32 tiles, or more for at most 16 tiles each.
-extern "C" int reduce_blocked(const float* source, const float* scale, const float* shift,
-                              void* tiles, void* panels, float* vectors, void* reflectors, int batch, int n,
+extern "C" int reduce_blocked(const float* scale, void* tiles, void* panels, float* vectors, void* reflectors, int batch, int n,
                               int m, int size, int size_left, int cluster) {
-  const BlockedRange range{source, scale, shift, static_cast<Tile*>(tiles), static_cast<uint4*>(panels), n, size, size_left, cluster};
+  const BlockedRange range{scale, static_cast<Tile*>(tiles), static_cast<uint4*>(panels), n, size, size_left, cluster};
   const Reduction<__half> out{vectors, static_cast<__half*>(reflectors), m, int64_t(batch) * m};
   if (size > (cluster == 1 ? 32 : 16 * cluster) || size_left % 4) return cudaErrorInvalidValue;
   if (cluster == 1 && size <= 8) return launch_blocked<CornerLayout>(batch, range, out);

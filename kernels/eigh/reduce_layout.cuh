@@ -23,6 +23,11 @@ struct alignas(16) Tile {
 };
 constexpr int kTileBytes = 32 * sizeof(Tile);
 
+__device__ __forceinline__ Tile load_from_l2(const Tile& tile) {
+  const uint4 words = __ldcg(reinterpret_cast<const uint4*>(&tile));
+  return {words.x, words.y, words.z, words.w};
+}
+
 struct Place {
   enum Kind {
     kHeld,      // In registers.
@@ -82,13 +87,13 @@ struct CornerLayout {
 using PanelTile = uint32_t[4][kTile][4];
 constexpr int kPanelPieces = sizeof(PanelTile) / sizeof(uint4);
 
-// The right operand of the pass for two columns of tiles, as lanes 0 to 7 load it: x, then the
-// head's unit vector.
+// The right operand of the pass for a column of tiles, as eight lanes load it: x, then the head's
+// unit vector.
 struct alignas(16) Operand {
-  __half entries[2][4][2][2][2];
+  __half entries[2][4][2][2];
 
-  __device__ __forceinline__ __half& at(bool unit, int tile, int row) {
-    return entries[unit][row % 8 / 2][tile % 2][row / 8][row % 2];
+  __device__ __forceinline__ __half& at(bool unit, int row) {
+    return entries[unit][row % 8 / 2][row / 8][row % 2];
   }
 };
 
@@ -111,15 +116,16 @@ struct alignas(128) BlockedShared {
   RowSums warp_sums[kVectorWarps], block_sums[kSenders];
   uint32_t head_pairs[kTile];
   float head_alpha[4], alpha[4];  // As received and as sent; only the first of each is used.
-  int dots[kSenders * kVectorWarps];
+  int warp_dots[kVectorWarps];
+  int2 block_dots[round_up(kSenders, 2)];  // With y_head.
   float y_head;
   uint32_t tokens[kSenders * kVectorWarps];
   uint64_t signals[kSignals];
 
-  // One Operand for each two tiles follows.
+  // One Operand for each tile follows.
   __device__ __forceinline__ Operand* operands() { return reinterpret_cast<Operand*>(this + 1); }
   static __host__ __device__ int bytes(int size) {
-    return sizeof(BlockedShared) + size / 2 * sizeof(Operand);
+    return sizeof(BlockedShared) + size * sizeof(Operand);
   }
 };
 
@@ -149,7 +155,7 @@ __device__ __forceinline__ int crosswise_offset(int lane) {
   return (lane % 8 + lane / 16 * 8 + lane / 8 % 2 * 16) * 16;
 }
 
-constexpr int kFenceEvery = 4;
+constexpr int kFenceEvery = 8;
 // A sequence of kCount tiles whose loads run kAhead before their use, in unrolled code. The
 // function that loads tile i is passed each time: as a member it would keep its captures in memory.
 template <int kCount, int kAhead>

@@ -1,18 +1,21 @@
 // The matrix warps of the blocked reduction. Each owns whole rows of tiles, multiplies them by the
 // operand once a step, and subtracts V W^T + W V^T from them once a panel. Sums are in fp32.
 #pragma once
-#include "reduce_input.cuh"
+#include "../common/scatter.cuh"
+#include "reduce_layout.cuh"
 
-// The order of a pass over kLive rows and kWidth columns. It takes pairs of columns from both ends
-// in turn, which keeps the tensor cores and shared memory busy together.
+// The order of a pass over kLive rows and kWidth columns. It takes groups of four columns from both
+// ends in turn, which keeps the tensor cores and shared memory busy together.
 template <int kLive, int kWidth>
 struct PassOrder {
-  static constexpr int kPairs = kWidth / 2, kItems = kLive * kWidth;
+  static constexpr int kGroups = ceil_div(kWidth, 4), kItems = kLive * kWidth;
+  static constexpr int kMissing = kGroups * 4 - kWidth;  // From the last group, which goes first.
 
-  static __host__ __device__ constexpr int pair_at(int i) { return i % 2 ? kPairs - 1 - i / 2 : i / 2; }
+  static __host__ __device__ constexpr int group_at(int turn) { return turn % 2 ? turn / 2 : kGroups - 1 - turn / 2; }
+  static __host__ __device__ constexpr int turn(int item) { return (item / kLive + kMissing) / 4; }
   static __host__ __device__ constexpr int row(int item) { return item % kLive; }
   static __host__ __device__ constexpr int column(int item) {
-    return 2 * pair_at(item / (2 * kLive)) + item / kLive % 2;
+    return 4 * group_at(turn(item)) + 3 - (item / kLive + kMissing) % 4;
   }
 };
 
@@ -60,82 +63,87 @@ struct MatrixWarp {
     return tile;
   }
 
-  __device__ __forceinline__ void put(int row, int column, const Tile& tile) {
-    const Place place = Layout::place(row, column);
-    if (place.kind == Place::kHeld) held[place.index] = tile;
-    if (place.kind == Place::kNear) stmatrix(near_address(place.index), tile.words);
-    if (place.kind == Place::kFar) far_tile(row, column) = tile;
-  }
-
   __device__ __forceinline__ void await_operand(int step) const {
     if constexpr (Layout::kClustered) mbarrier_wait(&shared.signals[kOperandSignal], step % 2);
     else barrier_sync(kOperandReady, kThreads);
   }
 
-  // The 16 passes of a panel, as straight code for kLive rows and kWidth columns on chip. Only two
-  // columns of the right operand matter, so only eight lanes load it.
+  // The 16 passes of a panel, as straight code for kLive rows and kWidth columns on chip.
+  //
+  // Loads from shared memory set the pace, so one load gives the operand for four columns of tiles:
+  // lanes 8q to 8q + 7 have the one for column q, whose results land in lane q of each quad. Where
+  // columns share an accumulator, the lanes of each stand aside with zeros for the others.
   template <int kLive, int kWidth>
   __device__ __forceinline__ void run_passes() const {
     using Order = PassOrder<kLive, kWidth>;
-    constexpr int kChains = kLive > 2 ? 1 : kLive == 1 && kWidth > 16 ? 4 : 2;  // Independent sums hide the mma latency.
-    constexpr int kOperandsAhead = kLive == 1 && Layout::kResident == 1 ? 3 : 2;
-    const uint4* operands = reinterpret_cast<uint4*>(shared.operands()) + lane;
-    uint4 loaded[kOperandsAhead] = {};
+    constexpr int kChains = kLive > 2 ? 1 : kLive == 1 && Layout::kResident == 1 ? 4 : 2;
+    const uint2* operands = reinterpret_cast<uint2*>(shared.operands()) + lane;
+    float* results = &shared.results[0][warp / 2][lane / 4][warp % 2].x;
+    constexpr int kPairPitch = sizeof(shared.results[0]) / sizeof(float);
+    const bool has_head_column = lane % 4 == (share.size - 1) % 4;
 
 #pragma unroll 1
     for (int step = 0; step < kTile; ++step) {
       float sums[kLive][kChains][4] = {};
-      Prefetched<Order::kItems, Layout::kResident == 1 ? 4 : 2> tiles;
+      const auto add = [&](int row, int column, const Tile& tile, uint2 b) {
+        const bool takes_part = kChains == 4 || lane / (8 * kChains) == column % 4 / kChains;
+        mma_m16n8k16(sums[row][column % kChains], tile.words, takes_part ? b.x : 0u, takes_part ? b.y : 0u);
+      };
       const auto load_tile = [&](int item) { return get(Order::row(item), Order::column(item)); };
-      const auto load_operand = [&](int i, int pair) {
-        if (lane < 8) loaded[i % kOperandsAhead] = operands[pair * 8];
-      };
-      const auto add = [&](int item, const Tile& tile, int chains) {
-        const uint4 b = loaded[item / (2 * kLive) % kOperandsAhead];
-        const bool odd = item / kLive % 2;
-        mma_m16n8k16(sums[item % kLive][item / kLive % chains], tile.words, odd ? b.z : b.x, odd ? b.w : b.y);
-      };
-
+      Prefetched<Order::kItems, Layout::kResident == 1 ? 4 : 2> tiles;
       tiles.start(load_tile);
       await_operand(step);
-#pragma unroll
-      for (int i = 0; i < kOperandsAhead && i < Order::kPairs; ++i) load_operand(i, Order::pair_at(i));
+
+      uint2 b, next_b = operands[32 * Order::group_at(0)];
 #pragma unroll
       for (int item = 0; item < Order::kItems; ++item) {
-        const int next = item / (2 * kLive) + kOperandsAhead;
-        add(item, tiles.take(item, load_tile), kChains);
-        if ((item + 1) % (2 * kLive) == 0 && next < Order::kPairs) load_operand(next, Order::pair_at(next));
+        const int turn = Order::turn(item);
+        if (item == 0 || turn != Order::turn(item - 1)) {
+          b = next_b;
+          if (turn + 1 < Order::kGroups) next_b = operands[32 * Order::group_at(turn + 1)];
+        }
+        add(Order::row(item), Order::column(item), tiles.take(item, load_tile), b);
       }
+
+      if constexpr (kHasFarColumns && kWidth == kColumns) {
+        // A load is issued as soon as its registers are free, to keep L2 busy.
+        constexpr int kAhead = Layout::kBlocks > 8 ? 8 : 4, kColumnsAhead = kAhead / kLive;
+        constexpr int kRound = kColumnsAhead > 4 ? kColumnsAhead : 4;
+        const int end = round_up(share.size, 4);
+        const auto fetch = [&](int first, int item) {
+          const int column = first + item / kLive;
+          return column < end ? load_from_l2(far_tile(item % kLive, column)) : Tile{};
+        };
+        Tile ring[kAhead];
+        if (end > kColumns) {
+#pragma unroll
+          for (int item = 0; item < kAhead; ++item) ring[item] = fetch(kColumns, item);
+#pragma unroll 1
+          for (int first = kColumns; first < end; first += kRound)
+#pragma unroll
+            for (int item = 0; item < kRound * kLive; ++item) {
+              if (item % (4 * kLive) == 0) b = operands[8 * min(first + item / kLive, end - 4)];
+              add(item % kLive, item / kLive, ring[item % kAhead], b);
+              ring[item % kAhead] = fetch(first, item + kAhead);
+            }
+        }
+      }
+
 #pragma unroll
       for (int row = 0; row < kLive; ++row)
 #pragma unroll
-        for (int i = 4; i < 4 * kChains; ++i) sums[row][0][i % 4] += sums[row][i / 4][i % 4];
-      if constexpr (kHasFarColumns && kWidth == kColumns) {
-        const auto add_far = [&](int first, auto count) {
-          Tile batch[decltype(count)::value];
+        for (int i = 4; i < 4 * kChains; ++i)
+          if (lane % kChains == i / 4) sums[row][0][i % 4] = sums[row][i / 4][i % 4];
+      float products[2 * kLive];
 #pragma unroll
-          for (int item = 0; item < count; ++item) batch[item] = far_tile(item % kLive, first + item / kLive);
-          scheduling_fence();
+      for (int i = 0; i < 2 * kLive; ++i) products[i] = sums[i / 2][0][i % 2 * 2];
+      scatter_sums<4, 2 * kLive>(products, lane);
 #pragma unroll
-          for (int item = 0; item < count; ++item) {
-            if (item % (2 * kLive) == 0) load_operand(item / (2 * kLive), (first + item / kLive) / 2);
-            add(item, batch[item], 1);
-          }
-        };
-        constexpr int kBatch = Layout::kBlocks > 8 ? 8 : 4, kBatchColumns = kBatch / kLive;
-        int first = kColumns;
-#pragma unroll 1
-        for (; first + (kBatchColumns > 4 ? 4 : 0) < share.size; first += kBatchColumns) add_far(first, std::integral_constant<int, kBatch>{});
-        if (kBatchColumns > 4 && first < share.size) add_far(first, std::integral_constant<int, 4>{});
-      }
-
+      for (int i = 0; i < 2 * kLive; ++i)
+        if (has_head_column) results[i / 4 * kPairPitch + i / 2 % 2 * 8 + i % 2 * 2 + 1] = sums[i / 2][0][i % 2 * 2 + 1];
 #pragma unroll
-      for (int row = 0; row < kLive; ++row) {
-        const float (&sum)[4] = sums[row][0];
-        if (lane % 4 == 0)
-          shared.results[row / 2][warp / 2][lane / 4][row % 2 * 2 + warp % 2] =
-              make_float4(sum[0], sum[1], sum[2], sum[3]);
-      }
+      for (int i = 0; 2 * i < kLive; ++i)
+        if (2 * i + lane % 4 / 2 < kLive) results[i * kPairPitch + lane % 4 / 2 * 8 + lane % 2 * 2] = products[i];
       barrier_arrive(kPassDone, kThreads);
     }
   }
@@ -263,7 +271,7 @@ struct MatrixWarp {
       for (int column = kColumns; column < share.size; column += kBatch) {
         Tile tiles[kBatch][kCount];
 #pragma unroll
-        for (int i = 0; i < 4; ++i) tiles[i / kCount][i % kCount] = far_tile(i % kCount, column + i / kCount);
+        for (int i = 0; i < 4; ++i) tiles[i / kCount][i % kCount] = load_from_l2(far_tile(i % kCount, column + i / kCount));
         scheduling_fence();
 #pragma unroll
         for (int s = 0; s < 2 * kBatch; ++s) {
@@ -307,47 +315,29 @@ struct MatrixWarp {
     await_operand(0);
   }
 
-  // Converts this warp's rows. What belongs in registers goes by way of global memory, because
-  // this loop is too long to unroll.
-  template <bool kAlignedPairs>
-  __device__ __forceinline__ void read_input(const InputMatrix& input) const {
-    constexpr int kBatch = Layout::kResident > 1 ? 2 : 8;
-    const int end = round_up(share.size, 4);
-    for (int row = 0, live = live_rows(); row < live; ++row) {
-      const int top = share.first_row_of(share.tile_of(row * kMatrixWarps + warp));
-#pragma unroll 1
-      for (int first = 0; first < end; first += kBatch) {
-        if (first < kColumns && Layout::place(row, first).kind == Place::kMirrored) break;
+  // Shared memory is filled first, while the registers are free to have many loads under way.
+  __device__ __forceinline__ void load() {
+    const int live = live_rows(), end = round_up(share.size, 4);
+    const auto fetch = [&](int row, int column) { return row < live && column < end ? far_tile(row, column) : Tile{}; };
+    constexpr int kBatch = Layout::kHeld < 32 ? Layout::kHeld : 32;
+#pragma unroll
+    for (int row = kRows - 1; row >= 0; --row)
+#pragma unroll
+      for (int first = 0; first < kColumns; first += kBatch) {
         Tile tiles[kBatch];
 #pragma unroll
-        for (int q = 0; q < kBatch; ++q)
-          tiles[q] = input.tile<kAlignedPairs>(top, max(share.first_row_of(first + q), 0), lane);
-#pragma unroll
-        for (int q = 0; q < kBatch; ++q) {
-          const Place place = Layout::place(row, first + q);
-          if (first + q >= end) break;
-          if (first + q < kColumns && place.kind == Place::kNear)
-            stmatrix(near_address(place.index), tiles[q].words);
-          else far_tile(row, first + q) = tiles[q];
+        for (int i = 0; i < 2 * kBatch; ++i) {
+          const int column = first + i % kBatch;
+          if (column >= kColumns || Layout::place(row, column).kind != Place::kNear) continue;
+          if (i < kBatch) tiles[i] = fetch(row, column);
+          else stmatrix(near_address(Layout::place(row, column).index), tiles[i - kBatch].words);
         }
       }
-    }
-  }
-
-  __device__ __forceinline__ void load(const InputMatrix& input) {
-    if (input.entries && input.has_aligned_pairs()) read_input<true>(input);
-    else if (input.entries) read_input<false>(input);
-    const int live = live_rows(), end = round_up(share.size, 4);
-    const auto fetch = [&](Place::Kind kind) {
 #pragma unroll
-      for (int row = 0; row < kRows; ++row)
+    for (int row = 0; row < kRows; ++row)
 #pragma unroll
-        for (int column = 0; column < kColumns; ++column)
-          if (Layout::place(row, column).kind == kind)
-            put(row, column, row < live && column < end ? far_tile(row, column) : Tile{});
-    };
-    if (!input.entries) fetch(Place::kNear);
-    fetch(Place::kHeld);
+      for (int column = 0; column < kColumns; ++column)
+        if (Layout::place(row, column).kind == Place::kHeld) held[Layout::place(row, column).index] = fetch(row, column);
   }
 
   // Leaves the rest of the matrix, a multiple of four tiles, to the next launch.

@@ -32,9 +32,9 @@ struct VectorWarp {
   const int g = lane / 4, t = lane % (kRows == 1 ? 2 : 4);
   const bool has_rows = t == lane % 4;
   const int own_tile = warp_tile(t), first_row = share.first_row_of(share.tile_of(own_tile)) + g;
-  const int x_offset = pinned(offset_of(&shared.operands()[share.tile_of(own_tile) / 2].at(false, t, g)));
+  const int x_offset = pinned(offset_of(&shared.operands()[share.tile_of(own_tile)].at(false, g)));
   const int pair_offset = pinned(offset_of(shared.panel[own_tile][0][g]));
-  const int operand_offset = pinned(offset_of(shared.operands() + share.tile_of(2 * warp) / 2) + lane % 4 * 16);
+  const int operand_offset = pinned(offset_of(shared.operands() + share.tile_of(2 * warp)));
   const int peer_of_quad = pinned(kClustered ? peer_address(&shared, g % share.cluster) : 0);
   const int peer_of_lane = pinned(kClustered ? peer_address(&shared, lane % 16 % share.cluster) : 0);
   const int peer_of_half = pinned(kClustered ? peer_address(&shared, (lane / 16 * 4 + warp) % share.cluster) : 0);
@@ -59,7 +59,7 @@ struct VectorWarp {
   }
   static __device__ __forceinline__ int row_step(int i) { return i % 2 * 8 - i / 2 * kTileStride * kTile; }
   __device__ __forceinline__ int operand_step(int pair) const {
-    return pair * kVectorWarps * share.cluster * sizeof(Operand);
+    return pair * kMatrixWarps * share.cluster * sizeof(Operand);
   }
   __device__ __forceinline__ uint32_t panel_address(int q, int half) const {
     return smem_address(shared.panel[warp_tile(q)][2 * half]);
@@ -101,7 +101,7 @@ struct VectorWarp {
       __syncwarp();
 #pragma unroll
       for (int pair = 0; pair < kLive; ++pair) {
-        const int offset = operand_offset + operand_step(pair);
+        const int offset = operand_offset + operand_step(pair) + lane % 4 / 2 * sizeof(Operand) + lane % 2 * 16;
         post_to_all(share.tile_of(warp_tile(2 * pair)) < share.size, g, peer_of_quad, false, offset, at<uint4>(offset), kOperandSignal);
       }
       if (lane == 0) mbarrier_arrive_expect_tx(&shared.signals[kOperandSignal], warp ? 0 : foreign_bytes);
@@ -121,9 +121,9 @@ struct VectorWarp {
 #pragma unroll
     for (int i = 1; i < round_up(kLive, 2); ++i) tail_squared = fmaf(x[i], x[i], tail_squared);
     __syncwarp();
-    uint4 b[kLive];
+    uint2 b[2 * kLive];
 #pragma unroll
-    for (int pair = 0; pair < kLive; ++pair) b[pair] = at<uint4>(operand_offset + operand_step(pair));
+    for (int q = 0; q < 2 * kLive; ++q) b[q] = at<uint2>(operand_offset + operand_step(q / 2) + q % 2 * sizeof(Operand) + lane % 4 * 8);
     const auto load = [&](int i) {
       Tile u;
       ldmatrix_trans(u.words, panel_address(i / kHalves, i % kHalves) + crosswise_offset(lane));
@@ -142,7 +142,7 @@ struct VectorWarp {
 #pragma unroll
     for (int i = 0; i < 2 * kLive * kHalves; ++i) {
       const int q = i / kHalves;
-      mma_m16n8k16(products[i % kHalves][q % 2], tiles.take(i, load).words, q % 2 ? b[q / 2].z : b[q / 2].x, q % 2 ? b[q / 2].w : b[q / 2].y);
+      mma_m16n8k16(products[i % kHalves][q % 2], tiles.take(i, load).words, b[q].x, b[q].y);
       if (i % 4 == 1) add_across();
     }
 #pragma unroll
@@ -181,7 +181,7 @@ struct VectorWarp {
     if constexpr (kClustered) {
       relay_sums(step);
       expect(kSumsSignal, share.cluster * sizeof(RowSums) + sizeof(shared.head_pairs) + sizeof(shared.head_alpha));
-      expect(kDotsSignal, (share.cluster * kVectorWarps + 1) * 4);
+      expect(kDotsSignal, share.cluster * sizeof(int2));
       mbarrier_wait(&shared.signals[kSumsSignal], step % 2);
     }
 
@@ -234,26 +234,18 @@ struct VectorWarp {
   // Sums the fixed-point parts of v.y over the cluster, and spreads y_head from the lane that has it.
   __device__ __forceinline__ int exchange_dot(int step, int part, float& y_head) const {
     part = __reduce_add_sync(kFullWarp, part);
-    if constexpr (kClustered) {
-      const bool is_dot = lane < kMaxCluster;
-      const bool has_head = share.rank == head_rank && warp == head_tile % kMatrixWarps / 2;
-      y_head = __shfl_sync(kFullWarp, y_head, step % 8 * 4 + head_tile / kMatrixWarps * 2 + head_tile % 2);
-      if (lane % kMaxCluster < share.cluster && (is_dot || has_head))
-        post(peer_of_lane, is_dot ? offset_of(&shared.dots[share.rank * kVectorWarps + warp]) : offset_of(&shared.y_head),
-             is_dot ? part : __float_as_int(y_head), kDotsSignal);
-      mbarrier_wait(&shared.signals[kDotsSignal], step % 2);
-      int sum = lane < Layout::kBlocks * kVectorWarps ? shared.dots[lane] : 0;
-      if constexpr (Layout::kBlocks > 8) sum = unsigned(sum) + shared.dots[lane + 32];
-      y_head = shared.y_head;
-      return __reduce_add_sync(kFullWarp, sum);
-    } else {
-      if (lane == 0) shared.dots[warp] = part;
-      if (below == 0 || below == -8) shared.y_head = y_head;
-      meet();
-      const uint4 parts = *reinterpret_cast<uint4*>(shared.dots);
-      y_head = shared.y_head;
-      return parts.x + parts.y + parts.z + parts.w;
-    }
+    if (lane == 0) shared.warp_dots[warp] = part;
+    if (below == 0 || below == -8) shared.y_head = y_head;
+    meet();
+    const uint4 parts = *reinterpret_cast<uint4*>(shared.warp_dots);
+    y_head = shared.y_head;
+    const int sum = parts.x + parts.y + parts.z + parts.w;
+    if constexpr (!kClustered) return sum;
+    if (warp == 0 && lane < share.cluster)
+      post(peer_of_lane, offset_of(&shared.block_dots[share.rank]), make_int2(sum, __float_as_int(y_head)), kDotsSignal);
+    mbarrier_wait(&shared.signals[kDotsSignal], step % 2);
+    y_head = __int_as_float(shared.block_dots[head_rank].y);
+    return __reduce_add_sync(kFullWarp, lane < Layout::kBlocks ? shared.block_dots[lane].x : 0);
   }
 
   // A step for the first kLive of every warp's rows of tiles, with U in its first kHalves halves.
@@ -303,10 +295,10 @@ struct VectorWarp {
   __device__ __forceinline__ void begin_panel(int count) {
     const int last = share.size - 1, head = share.first_row_of(last), pairs = last / 2 + 1;
     head_rank = last / 2 % share.cluster, head_tile = last / 2 / share.cluster * 2 + last % 2;
-    foreign_bytes = (pairs - (pairs - share.rank + share.cluster - 1) / share.cluster) * sizeof(Operand) / 2;
+    foreign_bytes = (pairs - (pairs - share.rank + share.cluster - 1) / share.cluster) * sizeof(Operand);
     below = has_rows ? first_row + row_step(count - 2) - head : -kTile;
     const int tile = last - lane / kTile;
-    unit_offset = pinned(warp == 0 && lane <= kTile && tile >= 0 ? offset_of(&shared.operands()[tile / 2].at(true, tile, lane % kTile)) : 0);
+    unit_offset = pinned(warp == 0 && lane <= kTile && tile >= 0 ? offset_of(&shared.operands()[tile].at(true, lane % kTile)) : 0);
     v_out = out.reflectors + (head - 1) * out.m + first_row;
   }
 
