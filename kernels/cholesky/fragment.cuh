@@ -69,12 +69,6 @@ struct Fragment {
     for (int part = 0; part < kParts; ++part) f.set_lane_words(part, planes[part * kPlane]);
     return f;
   }
-
-  // By words. `planes` points at this lane's word of the first plane.
-  __device__ __forceinline__ void store_words(uint32_t* planes) const {
-#pragma unroll
-    for (int i = 0; i < 4 * kParts; ++i) planes[i * 32] = words[i / 4][i % 4];
-  }
 };
 
 // Planes that are stored by words in shared memory.

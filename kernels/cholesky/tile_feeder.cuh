@@ -24,8 +24,9 @@ struct alignas(128) Mailbox {
   StagedBlock staged[kTileBlocks], identity;
   uint64_t full[kMaxStages], empty[kMaxStages];
   uint64_t posted, strips[kTileBlocks], solved, factored;
+  uint64_t pivoting;  // In an odd phase while the workers are on the chain of pivots.
   Task task;
-  int redone;
+  int last_chunk_polled, redone;
 
   // By one warp.
   __device__ __forceinline__ void initialise() {
@@ -37,7 +38,7 @@ struct alignas(128) Mailbox {
     for (int i = 0; i < kMaxStages; ++i)
       mbarrier_init(&full[i], 1), mbarrier_init(&empty[i], kTileBlocks);
     for (uint64_t& strip : strips) mbarrier_init(&strip, 1);
-    mbarrier_init(&posted, 1);
+    mbarrier_init(&posted, 1), mbarrier_init(&pivoting, 1);
     mbarrier_init(&solved, kTileBlocks), mbarrier_init(&factored, kTileBlocks);
     mbarrier_init_fence();
   }
@@ -74,9 +75,8 @@ class Feeder {
   __device__ __forceinline__ Feeder(const Panel& panel, int matrices, Mailbox& box, Phases& phases)
       : panel_(panel), box_(box), phases_(phases), schedule_(panel, matrices) {}
 
-  __device__ __forceinline__ void run() {
-    int ticket = claim();
-    for (;; ++tasks_done_) {
+  __device__ __forceinline__ void run(int ticket) {
+    for (;;) {
       const Task task = schedule_.locate(__shfl_sync(kFullWarp, ticket, 0));
       post(task);
       if (task.matrix < 0) return;
@@ -88,24 +88,9 @@ class Feeder {
     }
   }
 
-  // Returns the number of matrices to redo, once all have been factored.
-  __device__ __forceinline__ int await_verdicts() const {
-    Verdicts seen;
-    do seen = load_acquire(&panel_.redo->verdicts);
-    while (seen.matrices < panel_.batch);
-    return seen.redone;
-  }
-
-  // Waits for every task's stores. This block's own must be behind a barrier.
-  __device__ __forceinline__ void await_all_tasks() const {
-    int* const finished = &panel_.redo->finished_tasks;
-    if (lane_index() == 0) add_release(finished, tasks_done_);
-    await_progress(finished, schedule_.total_tasks());
-  }
-
  private:
   __device__ __forceinline__ int claim() const {
-    return lane_index() == 0 ? atomicAdd(panel_.tickets, 1) : 0;
+    return lane_index() == 0 ? panel_.teams + atomicAdd(panel_.tickets, 1) : 0;
   }
 
   __device__ __forceinline__ void post(const Task& task) const {
@@ -130,20 +115,24 @@ class Feeder {
   __device__ __forceinline__ void fetch_operands(const Task& task) {
     constexpr int kChunkWords = kChunkPlanes * kPlane, kChunkBytes = kChunkPlanes * kPlaneBytes;
     const int lane = lane_index(), column = task.wave - 1;
-    const int sources = !task.diagonal && task.pair ? 3 : 2;
-    const int row = lane > 0 && lane < sources ? task.row + lane - 1 : column;
-    const int* counter = panel_.row_progress(task.matrix, row);
-    const uint4* from = panel_.history_row<kParts>(task.matrix, row);
+    const int* counter = panel_.row_progress(task.matrix, task.source_row(lane));
+    const uint4* from = panel_.history_tile<kParts>(task.matrix, task.source_row(lane), 0);
     const uint4* packet = panel_.packet<kParts>(task.matrix, column);
+    const bool may_poll = kParts == 1 && panel_.is_polled(column - 1);
     int reached = 0, ready = 0;
     for (int chunk = 0; chunk < column * kParts; ++chunk) {
+      const bool optional = may_poll && chunk == column - 1;
       await_slot();
-      if (lane == 0) mbarrier_arrive_expect_tx(&box_.full[phases_.slot], sources * kChunkBytes);
-      __syncwarp();
       if (chunk / kParts >= ready) {
-        reached = await_progress(counter, panel_.first + chunk / kParts + 1);
+        reached = await_progress(counter, panel_.first + chunk / kParts + !optional);
         ready = __reduce_min_sync(kFullWarp, reached) - panel_.first;
       }
+      const int sources = chunk / kParts < ready ? task.sources() : 0;
+      if (lane == 0) {
+        if (optional) box_.last_chunk_polled = sources == 0;
+        mbarrier_arrive_expect_tx(&box_.full[phases_.slot], sources * kChunkBytes);
+      }
+      __syncwarp();
       if (lane < sources)
         bulk_load(box_.slot(phases_.slot) + lane * kChunkWords, from + chunk * kChunkWords,
                   kChunkBytes, &box_.full[phases_.slot]);
@@ -151,10 +140,18 @@ class Feeder {
     }
 
     await_slot();
-    if (__shfl_sync(kFullWarp, reached, 0) < panel_.first + task.wave) {
-      if (task.urgent) return follow_packet(packet);
-      await_progress(panel_.row_progress(task.matrix, column), panel_.first + task.wave);
-    }
+    const bool packet_is_whole = __shfl_sync(kFullWarp, reached, 0) >= panel_.first + task.wave;
+    if (task.urgent && !packet_is_whole) follow_packet(packet);
+    else copy_packet(task, packet, packet_is_whole);
+    // A row's counter must not be passed before it is set.
+    if (ready < column) await_progress(counter, panel_.first + column);
+  }
+
+  __device__ __forceinline__ void copy_packet(const Task& task, const uint4* packet,
+                                              bool is_whole) const {
+    const int lane = lane_index();
+    if (!is_whole)
+      await_progress(panel_.row_progress(task.matrix, task.wave - 1), panel_.first + task.wave);
     if (lane == 0) {
       constexpr int kBytes = kPacketPlanes<kParts> * kPlaneBytes;
       mbarrier_arrive_expect_tx(&box_.strips[0], kBytes);
@@ -199,13 +196,13 @@ class Feeder {
     int* const counter = panel_.row_progress(task.matrix, task.row + lane);
     if (task.wave > 0) {
       mbarrier_wait(&box_.solved, phases_.solve());
-      if (lane < (!task.diagonal && task.pair ? 2 : 1)) store_release(counter, done);
+      if (lane < task.sources() - 1) store_release(counter, done);
     }
     if (task.diagonal) {
       mbarrier_wait(&box_.factored, phases_.factor());
       if (lane > 0) return;
       if (done + 1 < panel_.tiles) store_release(counter, done + 1);
-      else if (kParts == 1) add_release(&panel_.redo->verdicts.matrices, 1);
+      else if (kParts == 1) add_release(&panel_.redo->matrices, 1);
     }
   }
 
@@ -213,5 +210,4 @@ class Feeder {
   Mailbox& box_;
   Phases& phases_;
   Schedule schedule_;
-  int tasks_done_ = 0;
 };

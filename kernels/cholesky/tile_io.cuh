@@ -69,7 +69,7 @@ class BlockRow {
     const float4* from = reinterpret_cast<const float4*>(scales() + column_);
 #pragma unroll
     for (int q = 0; q < kTileBlocks; ++q) {
-      const float4 across = __ldg(from + q * kBlockSide / 4);
+      const float4 across = from[q * kBlockSide / 4];
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
         const float4 v = blocks[q].row(r);
@@ -129,7 +129,7 @@ class BlockRow {
     return panel_.scales + int64_t(matrix_) * (panel_.tiles * kTileSide);
   }
   __device__ __forceinline__ float2 row_scales() const {
-    return __ldg(reinterpret_cast<const float2*>(scales() + row_));
+    return *reinterpret_cast<const float2*>(scales() + row_);
   }
 
   // Entries after the `last` may lie outside the matrix, and are not needed.

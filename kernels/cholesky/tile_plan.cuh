@@ -32,17 +32,14 @@ __host__ __device__ constexpr int packet_block(int row, int strip) {
 template <int kParts> constexpr int kPacketPlanes = strip_start<kParts>(kTileBlocks);
 template <int kParts> constexpr int kTilePlanes = kTileBlocks * kTileBlocks * kParts;
 
-// Fills packets that are polled. Rounding to fp16 never gives this NaN.
+// Fills what will be polled. Rounding to fp16 never gives this NaN.
 constexpr uint32_t kUnwritten = 0xffffffffu;
 
 // The matrices for which one part was not enough.
-struct alignas(8) Verdicts {
+struct alignas(8) Redo {
   int matrices;  // Those whose last pivot has been seen.
   int redone;    // The length of the list.
-};
-struct Redo {
-  Verdicts verdicts;
-  int finished_tasks;
+
   __device__ int* list() { return reinterpret_cast<int*>(this + 1); }
   __device__ int* marks(int batch) { return list() + batch; }
 };
@@ -50,7 +47,7 @@ struct Redo {
 struct Panel {
   const float* a;
   float* l;
-  const float* scales;  // [batch][tiles * 64]: powers of two that level the diagonal.
+  float* scales;        // [batch][tiles * 64]: powers of two that level the diagonal.
   const float* update;  // [batch][rows * 64][width * 64]: products of earlier panels, or null.
   uint2* rounded;       // [batch][tiles * 64][tiles * 64] fp16: for later panels, or null.
   uint4* history;       // [batch][history_tiles()]: finished tiles, as operands.
@@ -62,11 +59,17 @@ struct Panel {
   int64_t entries;      // n * n
   int batch, n, tiles, first, width;
   int group, stagger;   // Matrices go through the waves in groups, each this many waves behind.
+  int teams;            // In the whole grid.
   int stages;           // Slots in a block's ring of operands.
   int urgent;           // Tasks of a wave that poll its packet, and do not wait for a counter.
 
   __device__ int rows() const { return tiles - first; }
   __device__ int waves() const { return width + (rows() > width); }
+
+  // Where tasks are urgent, a tile is also polled by the tasks that need it at once: the next
+  // wave's. The task two columns to its left marks it unwritten.
+  static constexpr int kMarkAhead = 2;
+  __device__ bool is_polled(int column) const { return urgent > 0 && column >= kMarkAhead; }
 
   __device__ int wave_tasks(int wave) const {
     const int diagonal = wave < width;
@@ -80,8 +83,8 @@ struct Panel {
   __device__ int history_tiles() const { return tiles_above(rows()); }
 
   template <int kParts>
-  __device__ uint4* history_row(int matrix, int row) const {
-    return history + (int64_t(matrix) * history_tiles() + tiles_above(row)) *
+  __device__ uint4* history_tile(int matrix, int row, int column) const {
+    return history + (int64_t(matrix) * history_tiles() + tiles_above(row) + column) *
                          (kTilePlanes<kParts> * kPlane);
   }
 
@@ -100,6 +103,10 @@ struct Task {
   int matrix;  // Negative when none is left.
   int wave, row;
   int diagonal, pair, urgent;
+
+  // Rows of tiles whose history it reads: that of its column, then its own.
+  __device__ int sources() const { return !diagonal && pair ? 3 : 2; }
+  __device__ int source_row(int i) const { return i > 0 && i < sources() ? row + i - 1 : wave - 1; }
 };
 
 // Turns a block's rising tickets into tasks. At step s, group g is in wave s - g * stagger.
@@ -122,9 +129,6 @@ class Schedule {
     }
     return {-1};
   }
-
-  // Known once `locate` has run out.
-  __device__ int total_tasks() const { return passed_; }
 
  private:
   __device__ Task task(int member, int wave, int index) const {

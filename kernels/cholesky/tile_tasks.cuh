@@ -12,6 +12,7 @@
 // A product with W₁ always has split operands. X is rounded to kParts parts, and the rounded value
 // is both what later products use and what L holds, so those products add no error of their own.
 #pragma once
+#include "../common/registers.cuh"
 #include "tile_feeder.cuh"
 
 constexpr int kWorkers = 32 * kTileBlocks;
@@ -26,8 +27,15 @@ constexpr float kGrowthLimit = 24.0f;
 // inverse's entries all lie under this: 4 for a unit diagonal.
 constexpr float kRefineFrom = 4.0f / (1 << kLevelExponent);
 
-// Named barriers. The last two kinds have one for each strip, as fewer and fewer warps take part.
-constexpr int kLeftBarrier = 1, kStagedBarrier = 2, kSolvedBarrier = 6;
+// A team's named barriers: of each kind one for each strip, as fewer and fewer warps take part.
+constexpr int kStagedBarrier = 1, kSolvedBarrier = 5, kTeamBarriers = 7;
+
+// Where a warp stands in its block.
+struct Seat {
+  Mailbox& box;
+  Mailbox* other_box;  // That of the other team, if the block has two.
+  int team, warp;
+};
 
 template <int kParts, bool kAligned>
 class Worker {
@@ -39,8 +47,9 @@ class Worker {
   static_assert(kPacketPlanes<kParts> + 2 * kStripPlanes <= kSlotPlanes);
 
  public:
-  __device__ __forceinline__ Worker(const Panel& panel, Mailbox& box, Phases& phases, int warp)
-      : panel_(panel), box_(box), phases_(phases), warp_(warp) {}
+  __device__ __forceinline__ Worker(const Panel& panel, const Seat& seat, Phases& phases)
+      : panel_(panel), box_(seat.box), other_box_(seat.other_box), phases_(phases),
+        warp_(seat.warp), barriers_(seat.team * kTeamBarriers) {}
 
   __device__ __forceinline__ void run() {
     for (;;) {
@@ -61,6 +70,69 @@ class Worker {
   __device__ __forceinline__ SharedPlanes slot_planes() const {
     return SharedPlanes(smem_address(box_.slot(phases_.slot)));
   }
+  __device__ __forceinline__ void sync_team() const {
+    barrier_sync(barriers_ + kStagedBarrier, kWorkers);
+  }
+
+  // Products of the other team would double the time of an urgent task's pivots, so it waits.
+  __device__ __forceinline__ void toggle_pivoting() const {
+    if (other_box_ && task_.urgent && warp_ == kLast && lane_index() == 0)
+      mbarrier_arrive(&box_.pivoting);
+  }
+
+  // Fills the slot with tiles that the previous wave is still writing. Each warp takes its own rows.
+  __device__ __forceinline__ void poll_last_chunk() const {
+    const uint4* from[3];
+#pragma unroll
+    for (int i = 0; i < 3; ++i)
+      from[i] = panel_.history_tile<1>(task_.matrix, task_.source_row(i), task_.wave - 2) +
+                warp_ * kPlane;
+    const int lane = lane_index();
+    // Until the last strip but one has begun to arrive, a word of each tile is enough to watch.
+    const uint4* hint = (lane == 0 ? from[0] : lane == 1 ? from[1] : from[2]) + 2 * kStripPlanes * kPlane;
+    while (__any_sync(kFullWarp, load_relaxed(&hint->x) == kUnwritten)) {}
+
+    uint4 words[3][kTileBlocks];
+    const auto has_come = [&](int first_strip, int end_strip) {
+      uint32_t most = 0;
+#pragma unroll
+      for (int i = 0; i < 3 * kTileBlocks; ++i) {
+        if (i / 3 < first_strip || i / 3 >= end_strip) continue;
+        const uint4 v = words[i % 3][i / 3];
+        most = max(max(most, v.x), max(max(v.y, v.z), v.w));
+      }
+      return __all_sync(kFullWarp, most != kUnwritten);
+    };
+    const auto read = [&](int first_strip) {
+#pragma unroll
+      for (int i = 0; i < 3 * kTileBlocks; ++i)
+        if (i / 3 >= first_strip)
+          words[i % 3][i / 3] = load_relaxed(from[i % 3] + i / 3 * kStripPlanes * kPlane + lane);
+    };
+    const auto keep = [&](int first_strip, int end_strip) {
+#pragma unroll
+      for (int i = 0; i < 3 * kTileBlocks; ++i)
+        if (i / 3 >= first_strip && i / 3 < end_strip)
+          slot()[(i % 3 * kChunkPlanes + i / 3 * kStripPlanes + warp_) * kPlane] = words[i % 3][i / 3];
+    };
+    do read(0);
+    while (!has_come(0, kLast));
+    keep(0, kLast);
+    while (!has_come(kLast, kTileBlocks)) read(kLast);
+    keep(kLast, kTileBlocks);
+    sync_team();
+  }
+
+  // Marks the tile two columns to the right, if it lies in the history.
+  __device__ __forceinline__ void mark_ahead(int tile_row) const {
+    const int column = task_.wave - 1 + Panel::kMarkAhead;
+    if (kParts > 1 || !panel_.is_polled(column) || column >= min(tile_row, panel_.width)) return;
+    uint4* to = panel_.history_tile<1>(task_.matrix, tile_row, column) + warp_ * kPlane + lane_index();
+#pragma unroll
+    for (int strip = 0; strip < kTileBlocks; ++strip)
+      store_relaxed(to + strip * kStripPlanes * kPlane,
+                    make_uint4(kUnwritten, kUnwritten, kUnwritten, kUnwritten));
+  }
 
   // Calls step(planes) for each 16 finished columns. `planes` starts at the four blocks of the
   // slot's first tile; those of the others follow kChunkPlanes apart.
@@ -69,7 +141,10 @@ class Worker {
     const SharedPlanes ring(smem_address(box_.slot(0)));
     for (int chunks = (task_.wave - 1) * kParts; chunks > 0; --chunks) {
       const SharedPlanes planes = ring + phases_.slot * kSlotPlanes;
+      if (other_box_) mbarrier_wait(&other_box_->pivoting, 1);
       mbarrier_wait(&box_.full[phases_.slot], phases_.lap);
+      if (kParts == 1 && chunks == 1 && panel_.is_polled(task_.wave - 2) && box_.last_chunk_polled)
+        poll_last_chunk();
 #pragma unroll
       for (int k = 0; k < kChunkPlanes; k += kStripPlanes) step(planes + k);
       fence_proxy_async();  // Or the next bulk copy could overtake a load that is still queued.
@@ -103,6 +178,7 @@ class Worker {
     Fragment<2> split[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) split[i] = to_fragment<2>(tiles[i][strip]);
+    scheduling_fence();
     mbarrier_wait(&box_.strips[strip], phases_.solve());
 #pragma unroll
     for (int i = 0; i < kCount; ++i) x[i][strip] = solve(tiles[i][strip], split[i], slot(), strip);
@@ -116,11 +192,15 @@ class Worker {
 
   // Where this lane keeps its words of a solved tile's first strip.
   __device__ __forceinline__ uint32_t* history(int tile_row) const {
-    uint4* planes = panel_.history_row<kParts>(task_.matrix, tile_row) +
-                    ((task_.wave - 1) * kTilePlanes<kParts> + warp_ * kParts) * kPlane;
-    return reinterpret_cast<uint32_t*>(planes) + lane_index();
+    uint4* tile = panel_.history_tile<kParts>(task_.matrix, tile_row, task_.wave - 1);
+    return reinterpret_cast<uint32_t*>(tile + warp_ * kParts * kPlane) + lane_index();
   }
-  static constexpr int kStripWords = kStripPlanes * kPlaneBytes / sizeof(uint32_t);
+
+  static __device__ __forceinline__ void keep(const Operand& x, uint32_t* history, int strip) {
+#pragma unroll
+    for (int i = 0; i < 4 * kParts; ++i)
+      store_relaxed(history + (strip * kStripPlanes * 4 + i) * 32, x.words[i / 4][i % 4]);
+  }
 
   // Writes a solved tile to L, and zeros to its mirror image.
   __device__ __forceinline__ void store_tile(const Operand (&x)[kTileBlocks], int tile_row) const {
@@ -142,6 +222,8 @@ class Worker {
     const Rows both[2] = {rows(task_.row, task_.wave - 1), rows(task_.row + second, task_.wave - 1)};
     Block tiles[2][kTileBlocks];
     both[0].load(tiles[0]), both[1].load(tiles[1]);
+    mark_ahead(task_.row);
+    if (second) mark_ahead(task_.row + 1);
     both[0].level(tiles[0]), both[1].level(tiles[1]);
     if (has_update()) both[0].add_update(tiles[0]), both[1].add_update(tiles[1]);
 
@@ -161,8 +243,8 @@ class Worker {
 #pragma unroll
     for (int strip = 0; strip < kTileBlocks; ++strip) {
       solve_strip(tiles, strip, x);
-      x[0][strip].store_words(kept[0] + strip * kStripWords);
-      if (second) x[1][strip].store_words(kept[1] + strip * kStripWords);
+      keep(x[0][strip], kept[0], strip);
+      if (second) keep(x[1][strip], kept[1], strip);
     }
     warp_arrive(&box_.solved);
     store_tile(x[0], task_.row);
@@ -187,7 +269,9 @@ class Worker {
       });
       solve_left(left, x, tile);
     }
+    toggle_pivoting();
     factor_tile(tile, minus_diagonal);
+    toggle_pivoting();
     fence_proxy_async();
     warp_arrive(&box_.factored);
     corner.template store<true>(tile, box_.scratch[warp_]);
@@ -212,11 +296,11 @@ class Worker {
       solve_strip(left, strip, x);
       const SharedPlanes planes = exchange + strip % 2 * kStripPlanes;
       planes.put(warp_ * kParts, x[0][strip]);
-      x[0][strip].store_words(kept + strip * kStripWords);
-      if (strip == kLast) warp_arrive(&box_.solved);
-      barrier_sync(kLeftBarrier, kWorkers);
+      sync_team();
       add_strip(tile, x[0][strip], planes);
+      keep(x[0][strip], kept, strip);
     }
+    warp_arrive(&box_.solved);
   }
 
   // Replaces the tile by its factor, and sends the packet as it grows. While the loop runs, tile[0]
@@ -236,7 +320,7 @@ class Worker {
     for (int strip = 0;; ++strip) {
       const int down = warp_ - strip, threads = 32 * (kTileBlocks - strip);
       box_.staged[warp_].put(tile[0]);
-      barrier_sync(kStagedBarrier + strip, threads);
+      barrier_sync(barriers_ + kStagedBarrier + strip, threads);
       const Elimination pivots(box_.staged[strip], down ? box_.staged[warp_] : box_.identity,
                                box_.scratch[warp_]);
       if (down == 0) {
@@ -251,7 +335,7 @@ class Worker {
       const Operand x = to_fragment<kParts>(pivots.solved());
       const SharedPlanes planes = solved + strip * kStripPlanes;
       planes.put((down - 1) * kParts, x);
-      barrier_sync(kSolvedBarrier + strip, threads - 32);
+      barrier_sync(barriers_ + kSolvedBarrier + strip, threads - 32);
 #pragma unroll
       for (int q = 0; q < kLast; ++q)
         add_product(tile[q] = tile[q + 1], x, planes.right<kParts>(q * kParts));
@@ -289,12 +373,13 @@ class Worker {
     if (__all_sync(kFullWarp, mild) || lane_index() > 0) return;
     Redo& redo = *panel_.redo;
     if (!atomicExch(redo.marks(panel_.batch) + task_.matrix, 1))
-      redo.list()[atomicAdd(&redo.verdicts.redone, 1)] = task_.matrix;
+      redo.list()[atomicAdd(&redo.redone, 1)] = task_.matrix;
   }
 
   const Panel& panel_;
   Mailbox& box_;
+  Mailbox* const other_box_;
   Phases& phases_;
-  const int warp_;
+  const int warp_, barriers_;
   Task task_;
 };
