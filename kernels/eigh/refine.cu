@@ -28,6 +28,10 @@ namespace {
 // later stages). They are measured on sparse matrices, the worst known, whose first share grows with
 // the number of times that the reduction rounds them.
 constexpr float kReductionError = 1.1e-3f, kVectorError = 6e-4f, kMeasuredOrder = 512;
+// A matrix with few large eigenvalues may have equal rows, whose rounding errors add up instead of
+// cancelling. Then it is at most about n times this multiple of the largest over the effective rank.
+constexpr float kCoherentError = 5.7e-4f;
+constexpr float kSmallRotation = 2e-3f;  // A row of C with this squared norm is safe to second order.
 constexpr float kDamping = 1.0f / 128;  // Of the largest eigenvalue. Later passes halve it,
 constexpr int kHalvings = 4;            // this many times at most.
 constexpr int kMaxPasses = 10;
@@ -44,8 +48,8 @@ struct Batch {
   float *values, *result;
   __half *rows, *spare, *first, *second, *planes;
   int *passes, *closing;  // For each matrix: how many it gets, and whether the latest closes.
-  // For each row, (count, m): its Rayleigh quotient, its place by that, and its squared residual
-  // after the pass, where kLeftoverUnit is what is allowed.
+  // For each row, (count, m): its Rayleigh quotient, its place by that, and the sum of its squared
+  // residual after the pass and its squared rotation, where kLeftoverUnit is what is allowed.
   float* quotients;
   int* places;
   unsigned* leftovers;
@@ -78,8 +82,10 @@ __device__ __forceinline__ void screen(const Batch& batch, int matrix) {
   const float reach = fmaxf(mean - lowest, highest - mean);
   const float distance = sqrtf(fmaxf(reach * reach + mean_square - mean * mean, 0.0f));
   const float reduction = kReductionError * sqrtf(mean_square * fmaxf(n / kMeasuredOrder, 1.0f));
+  const float largest = fmaxf(-lowest, highest), rank = n * mean_square / (largest * largest);
+  const float coherent = kCoherentError * sqrtf(n) * largest / rank;
   if (threadIdx.x % 32 != 0) return;
-  batch.passes[matrix] = reduction + kVectorError * distance > allowed;
+  batch.passes[matrix] = fmaxf(reduction + kVectorError * distance, coherent) > allowed;
   batch.closing[matrix] = false;
 }
 
@@ -187,10 +193,11 @@ struct Refiner {
       const float coupling = product * (largest / kResidualScale);
       const float inverse = __fdividef(1.0f, gap * gap + damping * damping);
       const float left = __fdividef(coupling * damping * damping * inverse, allowed);
-      const unsigned share = fminf(left * left, 2.0f) * kLeftoverUnit + 0.5f;
+      const float c = overlap - gap * inverse * (coupling + gap * overlap);
+      const unsigned share = fminf(left * left + c * c * (1 / kSmallRotation), 2.0f) * kLeftoverUnit + 0.5f;
       if (row == column) batch.quotients[row_index(tile, row)] = value + coupling;
       else if (share) atomicAdd(batch.leftovers + row_index(tile, row), share);
-      return overlap - gap * inverse * (coupling + gap * overlap);
+      return c;
     };
     multiplier.product<kTransposed>(tile, maps.first, maps.rows, 1, batch.second,
                                     [&](int row, int column, int64_t at, float2 k, float2 overlap) {

@@ -91,16 +91,16 @@ __global__ void __launch_bounds__(kThreads, 4)
       for (int j = 0; j < kVector; ++j)
         if (j < to_diagonal[i]) own[kBelow] = max(own[kBelow], words[i].bits[j] & ~kSignBit);
   }
-  for (int i = rank * kThreads + threadIdx.x; i < n; i += step) {
-    const unsigned bits = __float_as_uint(a[i * (n + 1)]);
+  const int column = rank * (n - 1) / max(blocks - 1, 1);
+  double sum = 0;
+#pragma unroll 2
+  for (int i = threadIdx.x; i < n; i += kThreads) {
+    const unsigned bits = __float_as_uint(a[((i & (blocks - 1)) == rank ? i : 0) * (n + 1)]);
+    if (in_fp16) sum += fabsf(a[max(i, column) * n + min(i, column)]);
     own[kHighest] = max(own[kHighest], to_ordered(bits));
     own[kLowest] = max(own[kLowest], to_ordered(bits ^ kSignBit));
   }
   if (in_fp16) {
-    const int column = rank * (n - 1) / max(blocks - 1, 1);
-    double sum = 0;
-#pragma unroll 2
-    for (int i = threadIdx.x; i < n; i += kThreads) sum += fabsf(a[max(i, column) * n + min(i, column)]);
     sum = warp_sum(sum);
     if (threadIdx.x % 32 == 0) column_parts[threadIdx.x / 32] = sum;
     __syncthreads();
@@ -155,7 +155,8 @@ extern "C" int survey_matrices(const float* a, float* scale, float* shift, float
   const bool vectors = n % 4 == 0 && reinterpret_cast<uintptr_t>(a) % 16 == 0;
   const int rounds = n * n / (vectors ? 8 : 2) / (kThreads * kLoadsInFlight);
   unsigned cluster = 1;
-  while (cluster < kMaxCluster && int(cluster) <= rounds) cluster *= 2;
+  const unsigned most = batch < 4 * sm_count() ? kMaxCluster : kMaxCluster / 2;
+  while (cluster < most && int(cluster) <= rounds) cluster *= 2;
   return launch(vectors ? survey_kernel<4> : survey_kernel<1>,
                 {batch * cluster, kThreads, 0, cluster}, a, scale, shift, norm, n, in_fp16);
 }

@@ -17,7 +17,7 @@ def _noise(n, generator):
 
 
 def two_tight_bands(n, width):
-    """Nearly diagonal, with dense eigenvectors whose gaps are too small for the refinement."""
+    """Nearly diagonal, with dense eigenvectors whose gaps take several passes to refine."""
     signs = 1.0 - 2 * (torch.arange(n) % 2)
     return signs.diag() + width * _noise(n, torch.Generator().manual_seed(n))
 
@@ -44,8 +44,10 @@ def hard_matrices(n, seed=0):
         index[:, None] % side - index % side
     ).abs()
     cube = ((index[:, None] ^ index)[..., None] == 2 ** torch.arange(12)).any(-1)
-    star = torch.zeros(n, n)
-    star[n // 2] = star[:, n // 2] = 1
+
+    def hubs(count):
+        return ((index[:, None] >= n - count) | (index >= n - count)).float()
+
     return {
         "wilkinson": _tridiagonal((index - (n - 1) / 2).abs(), ones),
         "glued wilkinson": _tridiagonal(
@@ -58,7 +60,11 @@ def hard_matrices(n, seed=0):
         "grid laplacian": _laplacian((grid == 1).float()),
         "hypercube laplacian": _laplacian(cube.float()),
         "random laplacian": _laplacian(edges + edges.T),
-        "star laplacian": _laplacian(star),
+        "star laplacian": _laplacian(hubs(1)),
+        "two-hub laplacian": _laplacian(hubs(2)),
+        "many-hub laplacian": _laplacian(hubs(n // 11)).flip(0, 1),
+        "arrow": hubs(n // 8).flip(0, 1),
+        "periodic": index[:, None] * index % 7 - 3.0,
         "complete laplacian": _laplacian(torch.ones(n, n)),
         "block diagonal": noise * (index[:, None] // 24 == index // 24),
         "rank one": vector.outer(vector),

@@ -12,7 +12,7 @@ BOUNDARIES = [1, 2, 32, 33, 64, 65, 128, 129, 192, 193, 256, 257, 320, 321, 384,
 BOARD = [(20, 32), (40, 176), (40, 352), (640, 512), (60, 1024), (8, 2048)]
 
 
-def assert_within(share, matrices, batch=None):
+def assert_within_half(matrices, batch=None):
     """Solve the named matrices, in batches of exactly `batch` if that is given."""
     names = list(matrices)
     batch = batch or len(names)
@@ -23,11 +23,11 @@ def assert_within(share, matrices, batch=None):
         q, values = custom_kernel(a)
         assert (values.diff() >= 0).all()
         verdict = eigh.check(a, (q, values))
-        if verdict.passed and max(verdict.shares.values()) <= share:
+        if verdict.passed and max(verdict.shares.values()) <= 0.5:
             continue
         for i in range(batch):
             verdict = eigh.check(a[i : i + 1], (q[i : i + 1], values[i : i + 1]))
-            if not verdict.passed or max(verdict.shares.values()) > share:
+            if not verdict.passed or max(verdict.shares.values()) > 0.5:
                 beyond[part[i % len(part)]] = verdict.message or verdict.shares
     assert not beyond
 
@@ -46,44 +46,45 @@ def hard(n, device):
 
 @pytest.mark.parametrize("n", [3, 65])
 def test_every_family(n, device):
-    assert_within(0.5, families(n, [0, 8], device))
+    assert_within_half(families(n, [0, 8], device))
 
 
 @pytest.mark.parametrize("n", [20, 97, *on_gpu(*BOUNDARIES[4:], 352, 1024, 1025)])
 def test_hard_matrices(n, device):
-    assert_within(0.5, hard(n, device))
+    assert_within_half(hard(n, device))
 
 
 def test_the_smallest_size_in_fp16(device):
     matrices = hard(321, device)
     names = ["shuffled path", "glued wilkinson", "identity + 0.02 noise", "rank one"]
     matrices = {name: matrices[name] for name in names}
+    matrices["tight bands"] = two_tight_bands(321, 0.1).to(device)
     for case in ("dense", "band", "clustered", "lapack_dense_even_low_magnitude"):
         matrices[case] = eigh.generate_input(1, 321, 2, 1, case, device=device)[0]
-    assert_within(0.5, matrices)
+    assert_within_half(matrices)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", [*BOUNDARIES, 1025])
 def test_every_family_at_the_boundaries(n, device):
-    assert_within(0.5, families(n, [0, 1, 2, 4, 8], device))
+    assert_within_half(families(n, [0, 1, 2, 4, 8], device))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("batch", "n"), BOARD)
 def test_every_family_at_the_board_shapes(batch, n, device):
-    assert_within(0.5, families(n, range(9) if n < 1024 else [0, 2, 8], device), batch)
+    assert_within_half(families(n, range(9) if n < 1024 else [0, 2, 8], device), batch)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", [2049, 4096, 4097])
 def test_the_largest_sizes(n, device):
     cases = ["dense", "band", "diagonal"]
-    assert_within(0.5, {c: eigh.generate_input(1, n, 1, n, c, device=device)[0] for c in cases})
+    assert_within_half({c: eigh.generate_input(1, n, 1, n, c, device=device)[0] for c in cases})
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", [321, 352, 512, 1024])
-def test_the_worst_matrices_known_pass(n, device):
+def test_tight_bands_of_eigenvalues(n, device):
     widths = [1e-4, 1e-3, 2e-3, 4e-3, 8e-3, 0.02, 0.05, 0.1]
-    assert_within(1.0, {width: two_tight_bands(n, width).to(device) for width in widths})
+    assert_within_half({width: two_tight_bands(n, width).to(device) for width in widths})
