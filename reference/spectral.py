@@ -88,7 +88,7 @@ SPECTRA: dict[str, Family] = {
 
 def with_common_families(families: Mapping[str, Family]) -> dict[str, Family]:
     """Add the families that follow from a problem's own, which must include `dense`."""
-    complete = {
+    complete: dict[str, Family] = {
         **families,
         "zero": lambda b: b.embed(0 * b.ramp(b.k)),
         "identity": lambda b: b.embed(1 + 0 * b.ramp(b.k)),

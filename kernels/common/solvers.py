@@ -86,5 +86,5 @@ def solve_by_vendor(
     results = [(values * scale).to(REAL_DTYPES[dtype])]
     results += [factor.resolve_conj().to(dtype) for factor in vectors]
     for result in results:
-        result[bad] = complex(math.nan, math.nan) if result.is_complex() else math.nan
+        (torch.view_as_real(result) if result.is_complex() else result)[bad] = math.nan
     return results, bad.int() * Status.NON_FINITE_INPUT

@@ -54,6 +54,7 @@ __device__ __forceinline__ void complete_basis(typename P::Workspace& w, const P
   Threads::sync();
   share_out(known < problem.basis_size ? problem.m : 0, [&](int row) {
     R filled = 0;
+#pragma unroll 4
     for (int j = 0; j < known; ++j) filled += abs_squared(u(row, j));
     w.filled[row] = filled;
   });
@@ -62,9 +63,11 @@ __device__ __forceinline__ void complete_basis(typename P::Workspace& w, const P
     if (!Threads::any_in_step(missing)) continue;
     const int rows = missing ? problem.m : 0, columns = missing ? column : 0;
     int emptiest = 0;
+#pragma unroll 4
     for (int row = 1; row < rows; ++row)
       if (w.filled[row] < w.filled[emptiest]) emptiest = row;
     const auto subtract_overlaps = [&](int row, T entry) {
+#pragma unroll 4
       for (int j = 0; j < columns; ++j) entry = mul_add(-u(row, j), w.overlaps[j], entry);
       w.candidate[row] = entry;
     };
@@ -73,11 +76,13 @@ __device__ __forceinline__ void complete_basis(typename P::Workspace& w, const P
     share_out(rows, [&](int row) { subtract_overlaps(row, T(row == emptiest)); });
     share_out(columns, [&](int j) {
       T sum = 0;
+#pragma unroll 4
       for (int i = 0; i < rows; ++i) sum = mul_add(conjugate(u(i, j)), w.candidate[i], sum);
       w.overlaps[j] = sum;
     });
     share_out(rows, [&](int row) { subtract_overlaps(row, w.candidate[row]); });
     R squared = 0;
+#pragma unroll 4
     for (int row = 0; row < rows; ++row) squared += abs_squared(w.candidate[row]);
     share_out(rows, [&](int row) {
       const T entry = w.candidate[row] * (1 / sqrt(squared));
