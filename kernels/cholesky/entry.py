@@ -11,9 +11,12 @@ _TINY = Library(cuda_source(__file__, "tiny.cu"))
 _ONCHIP = Library(cuda_source(__file__, "onchip.cu"))
 finish_builds()
 
-# The largest n of each one-launch kernel.
-TINY_LIMIT = 32
+# The largest n of each kernel that gives a matrix to a part of a warp or to a thread block.
+TINY_LIMIT = 40
 ONCHIP_LIMIT = 256
+SPILLED_LIMIT = 447
+# Smaller batches are faster in tiles, which spread a matrix over several SMs.
+_SPILLED_BATCH = 24
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:
@@ -25,10 +28,17 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     require_matrices(data)
     a = data.contiguous()
     batch, n, _ = a.shape
-    if batch and n > ONCHIP_LIMIT:
+    if not (batch and n):
+        return torch.empty_like(a)
+    if n > (SPILLED_LIMIT if batch >= _SPILLED_BATCH else ONCHIP_LIMIT):
         return factor_tiled(a)
     factor = torch.empty_like(a)
-    if batch and n:
-        launch = _TINY.factor_tiny if n <= TINY_LIMIT else _ONCHIP.factor_onchip
-        launch(a, factor, batch, n)
+    if n <= TINY_LIMIT:
+        _TINY.factor_tiny(a, factor, batch, n)
+    elif n <= ONCHIP_LIMIT:
+        _ONCHIP.factor_onchip(a, factor, batch, n)
+    else:
+        rows = -(-n // 16)
+        spilled = a.new_empty((batch, rows * (rows + 1) // 2, 16, 16))
+        _ONCHIP.factor_spilled(a, factor, spilled, batch, n)
     return factor

@@ -1,4 +1,4 @@
-// Cholesky factors of matrices up to 32 x 32, several to a warp, all in fp32.
+// Cholesky factors of matrices up to 40 x 40, several to a warp, all in fp32.
 //
 // A warp's matrices are adjacent in memory. It copies their lower triangles to shared memory with
 // coalesced loads, factors them there, and copies them back whole. Warps share nothing.
@@ -17,7 +17,6 @@
 namespace {
 
 constexpr int kTinyWarps = 2;
-constexpr int kTinyBlocksPerSm = 8;  // At least.
 
 __device__ __forceinline__ void read4(float* to, const float* from) {
   const float4 v = *reinterpret_cast<const float4*>(from);
@@ -125,7 +124,7 @@ __device__ __forceinline__ bool factor_in_group(float* matrix, int own, int n) {
 
 // kFull: n is kSize, a power of two, and the input is aligned to 16 bytes.
 template <int kSize, int kLanes, bool kFull>
-__global__ void __launch_bounds__(32 * kTinyWarps, kTinyBlocksPerSm)
+__global__ void __launch_bounds__(32 * kTinyWarps, kSize <= 32 ? 8 : 4)
     cholesky_tiny(const float* __restrict__ a, float* __restrict__ l, int64_t batch, int n) {
   using Layout = TinyLayout<kSize, kLanes>;
   using Piece = std::conditional_t<kFull, float4, float>;
@@ -175,5 +174,6 @@ extern "C" int factor_tiny(const float* a, float* l, int64_t batch, int n) {
   if (n <= 12) return launch_tiny<12, 4>(a, l, batch, n);
   if (n <= 16) return launch_tiny<16, 4>(a, l, batch, n);
   if (n <= 24) return launch_tiny<24, 8>(a, l, batch, n);
-  return launch_tiny<32, 16>(a, l, batch, n);
+  if (n <= 32) return launch_tiny<32, 16>(a, l, batch, n);
+  return launch_tiny<40, 8>(a, l, batch, n);
 }
