@@ -1,5 +1,5 @@
 // The fifth warp of a block: claims tasks, waits for other blocks, fetches operands, and announces
-// results. The four warps that compute therefore never wait on global memory or for a fence.
+// results. The four warps that compute therefore never wait for a counter or a fence.
 //
 // Operands arrive in a ring of slots. A slot holds one chunk of each of three tiles: the column's
 // row, then the task's one or two rows. When a task's last chunk is on its way, the next free slot
@@ -16,30 +16,32 @@
 #include "tile_io.cuh"
 
 constexpr int kChunkPlanes = kTilePlanes<1>;  // A whole tile in one part, half a tile in two.
-constexpr int kSlotPlanes = 3 * kChunkPlanes;
+constexpr int kSlotPlanes = kSources * kChunkPlanes;
 constexpr int kMaxStages = 8;
 
 struct alignas(128) Mailbox {
-  float scratch[kTileBlocks][std::max(Elimination::kScratchFloats, kStagedFloats)];
+  float scratch[kTileBlocks][std::max(Elimination::kScratchFloats, kLineScratchFloats)];
   StagedBlock staged[kTileBlocks], identity;
   uint64_t full[kMaxStages], empty[kMaxStages];
-  uint64_t posted, strips[kTileBlocks], solved, factored;
-  uint64_t pivoting;  // In an odd phase while the workers are on the chain of pivots.
+  uint64_t posted, strips[kTileBlocks];  // The task, and each strip of its packet, is there.
+  uint64_t solved, finished;             // The workers are done with its column, and with the rest.
+  Panel split_panel;                     // For the pass that cannot reach the kernel's parameters.
   Task task;
   int last_chunk_polled, redone;
 
   // By one warp.
-  __device__ __forceinline__ void initialise() {
+  __device__ __forceinline__ void initialise(const Panel& split) {
     Block unit;
 #pragma unroll
     for (int i = 0; i < 8; ++i) unit.at(i / 4, i % 4) = on_diagonal(i / 4, i % 4);
     identity.put(unit);
     if (lane_index() > 0) return;
+    split_panel = split;
     for (int i = 0; i < kMaxStages; ++i)
       mbarrier_init(&full[i], 1), mbarrier_init(&empty[i], kTileBlocks);
     for (uint64_t& strip : strips) mbarrier_init(&strip, 1);
-    mbarrier_init(&posted, 1), mbarrier_init(&pivoting, 1);
-    mbarrier_init(&solved, kTileBlocks), mbarrier_init(&factored, kTileBlocks);
+    mbarrier_init(&posted, 1);
+    mbarrier_init(&solved, kTileBlocks), mbarrier_init(&finished, kTileBlocks);
     mbarrier_init_fence();
   }
 
@@ -55,12 +57,13 @@ struct Phases {
 
   __device__ __forceinline__ uint32_t task() const { return parities & 1; }
   __device__ __forceinline__ uint32_t solve() const { return parities >> 1 & 1; }
-  __device__ __forceinline__ uint32_t factor() const { return parities >> 2; }
+  __device__ __forceinline__ uint32_t finish() const { return parities >> 2; }
   __device__ __forceinline__ void next_slot(int stages) {
     if (++slot == stages) slot = 0, lap ^= 1;
   }
+  __device__ __forceinline__ void skip_task() { parities ^= 1; }
   __device__ __forceinline__ void next_task(const Task& done) {
-    parities ^= 1 | (done.wave > 0) << 1 | done.diagonal << 2;
+    parities ^= 1 | (done.wave > 0) << 1 | (done.diagonal || done.wave == 0) << 2;
   }
 };
 
@@ -75,8 +78,8 @@ class Feeder {
   __device__ __forceinline__ Feeder(const Panel& panel, int matrices, Mailbox& box, Phases& phases)
       : panel_(panel), box_(box), phases_(phases), schedule_(panel, matrices) {}
 
-  __device__ __forceinline__ void run(int ticket) {
-    for (;;) {
+  __device__ __forceinline__ void run() {
+    for (int ticket = blockIdx.x;;) {
       const Task task = schedule_.locate(__shfl_sync(kFullWarp, ticket, 0));
       post(task);
       if (task.matrix < 0) return;
@@ -90,7 +93,7 @@ class Feeder {
 
  private:
   __device__ __forceinline__ int claim() const {
-    return lane_index() == 0 ? panel_.teams + atomicAdd(panel_.tickets, 1) : 0;
+    return lane_index() == 0 ? gridDim.x + atomicAdd(panel_.tickets, 1) : 0;
   }
 
   __device__ __forceinline__ void post(const Task& task) const {
@@ -118,7 +121,7 @@ class Feeder {
     const int* counter = panel_.row_progress(task.matrix, task.source_row(lane));
     const uint4* from = panel_.history_tile<kParts>(task.matrix, task.source_row(lane), 0);
     const uint4* packet = panel_.packet<kParts>(task.matrix, column);
-    const bool may_poll = kParts == 1 && panel_.is_polled(column - 1);
+    const bool may_poll = panel_.is_polled<kParts>(column - 1);
     int reached = 0, ready = 0;
     for (int chunk = 0; chunk < column * kParts; ++chunk) {
       const bool optional = may_poll && chunk == column - 1;
@@ -198,12 +201,10 @@ class Feeder {
       mbarrier_wait(&box_.solved, phases_.solve());
       if (lane < task.sources() - 1) store_release(counter, done);
     }
-    if (task.diagonal) {
-      mbarrier_wait(&box_.factored, phases_.factor());
-      if (lane > 0) return;
-      if (done + 1 < panel_.tiles) store_release(counter, done + 1);
-      else if (kParts == 1) add_release(&panel_.redo->matrices, 1);
-    }
+    if (task.diagonal || task.wave == 0) mbarrier_wait(&box_.finished, phases_.finish());
+    if (!task.diagonal || lane > 0) return;
+    if (done + 1 < panel_.tiles) store_release(counter, done + 1);
+    else if (kParts == 1) add_release(&panel_.redo->matrices, 1);
   }
 
   const Panel& panel_;

@@ -5,16 +5,26 @@
 // finishes the tiles of column w - 1 below the diagonal, and the diagonal tile w:
 //   - its diagonal task takes tiles (w, w - 1) and (w, w);
 //   - each other task takes column w - 1 in two rows.
-// A task needs only earlier waves of its own matrix. Tasks are claimed in order from a counter, so
-// whatever a running block waits for is done or running, whatever order blocks start in.
+// A task needs only earlier waves of its own matrix. Tasks are claimed in order from a counter, and
+// all blocks are resident, so whatever a block waits for is done or running. The zeros above the
+// panel's diagonal are the last tasks: they fill the time in which the last pivots leave blocks idle.
 #pragma once
 #include "../common/launch.cuh"
 #include "../common/poll.cuh"
 #include "fragment.cuh"
 
+// One block to an SM has the registers and the quiet for the shortest chain of pivots. Two keep memory
+// and tensor cores busier.
+#ifndef BLOCKS_PER_SM
+#define BLOCKS_PER_SM 2
+#endif
+constexpr int kBlocksPerSm = BLOCKS_PER_SM;
+
 constexpr int kTileBlocks = 4;  // Along a side of a tile; also the warps that share a tile's rows.
 constexpr int kTileSide = kTileBlocks * kBlockSide;
 constexpr int kProgressStride = 8;  // Counters that are polled get a sector each.
+constexpr int kSources = 3;         // The most rows of tiles whose history a task reads.
+constexpr int kZeroTiles = 8;       // Tiles that a task fills with zeros.
 
 // A diagonal tile reaches the tiles below it as a packet of four strips, one for each column of
 // blocks. A strip holds minus the inverse of its diagonal block in two parts; then, if operands have
@@ -34,6 +44,14 @@ template <int kParts> constexpr int kTilePlanes = kTileBlocks * kTileBlocks * kP
 
 // Fills what will be polled. Rounding to fp16 never gives this NaN.
 constexpr uint32_t kUnwritten = 0xffffffffu;
+
+__device__ __forceinline__ void mark_unwritten(uint4* word) {
+  store_relaxed(word, make_uint4(kUnwritten, kUnwritten, kUnwritten, kUnwritten));
+}
+
+// A polled tile is marked by the task this many columns to its left. Its writer and its readers have
+// all waited for that task's counter.
+constexpr int kMarkAhead = 2;
 
 // The matrices for which one part was not enough.
 struct alignas(8) Redo {
@@ -59,17 +77,18 @@ struct Panel {
   int64_t entries;      // n * n
   int batch, n, tiles, first, width;
   int group, stagger;   // Matrices go through the waves in groups, each this many waves behind.
-  int teams;            // In the whole grid.
   int stages;           // Slots in a block's ring of operands.
   int urgent;           // Tasks of a wave that poll its packet, and do not wait for a counter.
 
   __device__ int rows() const { return tiles - first; }
   __device__ int waves() const { return width + (rows() > width); }
 
-  // Where tasks are urgent, a tile is also polled by the tasks that need it at once: the next
-  // wave's. The task two columns to its left marks it unwritten.
-  static constexpr int kMarkAhead = 2;
-  __device__ bool is_polled(int column) const { return urgent > 0 && column >= kMarkAhead; }
+  // Whether the next wave polls this column's tiles, which saves a fence and two trips to memory.
+  // The first columns of the first panel are marked before any task starts.
+  template <int kParts>
+  __device__ bool is_polled(int column) const {
+    return kBlocksPerSm == 1 && kParts == 1 && urgent > 0 && (column >= kMarkAhead || first == 0);
+  }
 
   __device__ int wave_tasks(int wave) const {
     const int diagonal = wave < width;
@@ -101,11 +120,12 @@ struct Panel {
 
 struct Task {
   int matrix;  // Negative when none is left.
-  int wave, row;
+  int wave, row;  // A task of zeros is in wave 0, off the diagonal, and its row may be negative.
   int diagonal, pair, urgent;
+  int zeros_from;
 
   // Rows of tiles whose history it reads: that of its column, then its own.
-  __device__ int sources() const { return !diagonal && pair ? 3 : 2; }
+  __device__ int sources() const { return !diagonal && pair ? kSources : kSources - 1; }
   __device__ int source_row(int i) const { return i > 0 && i < sources() ? row + i - 1 : wave - 1; }
 };
 
@@ -127,7 +147,12 @@ class Schedule {
         group_ = oldest_;
       }
     }
-    return {-1};
+    if (panel_.redoing) return {-1};
+    const int index = ticket - passed_, pieces = ceil_div(panel_.width, kZeroTiles);
+    const int rows = panel_.first + panel_.width - 1;
+    if (index >= matrices_ * rows * pieces) return {-1};
+    return {index / pieces / rows, 0, index / pieces % rows - panel_.first, false, false, false,
+            index % pieces * kZeroTiles};
   }
 
  private:

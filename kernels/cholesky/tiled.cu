@@ -1,23 +1,17 @@
 // Cholesky factorisation by 64 x 64 tiles, left-looking, as one launch of tasks that wait on each
 // other. See tile_plan.cuh for the tasks, tile_tasks.cuh for their arithmetic and tile_feeder.cuh for
-// how they talk. Sums have a fixed order, so the result does not depend on which team ran what.
-//
-// A team is four workers and a feeder, and a block, which has an SM to itself, is TEAMS of them. One
-// team has the registers for the shortest chain of pivots; two keep memory and tensor cores busier.
+// how they talk. Sums have a fixed order, so the result does not depend on which block ran what.
 #include <cooperative_groups.h>
 
 #include <algorithm>
 
 #include "tile_tasks.cuh"
 
-#ifndef TEAMS
-#define TEAMS 2
-#endif
-
 namespace {
 
-constexpr int kTeams = TEAMS, kTeamWarps = kTileBlocks + 1, kThreads = kTeams * kTeamWarps * 32;
+constexpr int kThreads = kWorkers + 32;
 constexpr int kSlotBytes = kSlotPlanes * kPlaneBytes;
+constexpr int kSystemSmemBytes = 1024;  // What the card keeps of each block's shared memory.
 
 // What the first panel clears.
 struct Counters {
@@ -25,21 +19,8 @@ struct Counters {
   int64_t count;
 };
 
-__host__ __device__ constexpr int team_bytes(int stages) {
-  return sizeof(Mailbox) + stages * kSlotBytes;
-}
-
-__device__ __forceinline__ Seat find_seat(int stages) {
-  const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0);  // Tells the compiler it is uniform.
-  const int team = kTeams > 1 && warp >= kTeamWarps;
-  const auto box = [&](int i) {
-    return reinterpret_cast<Mailbox*>(dynamic_smem<char>() + i * team_bytes(stages));
-  };
-  return {*box(team), kTeams > 1 ? box(1 - team) : nullptr, team, warp - team * kTeamWarps};
-}
-
-// Finds the scales, clears the counters, and marks the packets that will be polled as unwritten.
-__device__ __forceinline__ void prepare(const Panel& panel, Counters counters, int packet_planes) {
+// Finds the scales, clears the counters, and marks what the first tasks will poll as unwritten.
+__device__ __forceinline__ void prepare(const Panel& panel, Counters counters, bool one_part) {
   // Neighbouring warps go to different SMs, since few rows may have to be read.
   const int64_t start = (threadIdx.x / 32 * gridDim.x + blockIdx.x) * 32 + lane_index();
   const int step = gridDim.x * kThreads, side = panel.tiles * kTileSide;
@@ -54,22 +35,30 @@ __device__ __forceinline__ void prepare(const Panel& panel, Counters counters, i
   const int64_t back = step - 1 - start;
   for (int64_t i = back; i < counters.count; i += step) counters.start[i] = 0;
   if (panel.urgent == 0) return;
-  for (int64_t i = back; i < int64_t(panel.batch) * (panel.tiles - 1) * packet_planes * kPlane; i += step)
-    panel.packets[i] = make_uint4(kUnwritten, kUnwritten, kUnwritten, kUnwritten);
+  const int packet_words = (one_part ? kPacketPlanes<1> : kPacketPlanes<2>) * kPlane;
+  for (int64_t i = back; i < int64_t(panel.batch) * (panel.tiles - 1) * packet_words; i += step)
+    mark_unwritten(panel.packets + i);
+  if (!one_part || !panel.is_polled<1>(0)) return;
+  for (int i = gridDim.x - 1 - blockIdx.x; i < panel.batch * panel.tiles; i += gridDim.x) {
+    const int row = i % panel.tiles, marked = min(min(row, panel.width), kMarkAhead);
+    uint4* const words = panel.history_tile<1>(i / panel.tiles, row, 0);
+    for (int j = threadIdx.x; j < marked * kTilePlanes<1> * kPlane; j += kThreads)
+      mark_unwritten(words + j);
+  }
 }
 
 template <int kParts, bool kAligned>
 __device__ __forceinline__ void run_pass(const Panel& panel, int matrices, Phases& phases) {
-  const Seat seat = find_seat(panel.stages);
-  if (seat.warp < kTileBlocks) Worker<kParts, kAligned>(panel, seat, phases).run();
-  else Feeder<kParts>(panel, matrices, seat.box, phases).run(seat.team * gridDim.x + blockIdx.x);
+  Mailbox& box = *dynamic_smem<Mailbox>();
+  const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0);  // Shows that it is uniform.
+  if (warp < kTileBlocks) Worker<kParts, kAligned>(panel, box, phases, warp).run();
+  else Feeder<kParts>(panel, matrices, box, phases).run();
 }
 
 // A call of its own, so that its hunger for registers does not cramp the other pass.
 template <bool kAligned>
-__device__ __noinline__ void run_split_pass(const Panel& parameter, int matrices, Phases phases) {
-  const Panel panel = parameter;
-  run_pass<2, kAligned>(panel, matrices, phases);
+__device__ __noinline__ void run_split_pass(int matrices, Phases phases) {
+  run_pass<2, kAligned>(dynamic_smem<Mailbox>()->split_panel, matrices, phases);
 }
 
 // Returns the number of matrices to redo, once all have been factored.
@@ -88,12 +77,12 @@ __device__ __forceinline__ int await_verdicts(const Panel& panel) {
 // If `split` is a redo, factors `rounded` with one part and then, after the last panel, the matrices
 // that need it with two. Otherwise all matrices get two.
 template <bool kAligned>
-__global__ void __launch_bounds__(kThreads, 1)
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Panel split,
              Counters counters) {
-  if (const Seat seat = find_seat(split.stages); seat.warp == kTileBlocks) seat.box.initialise();
+  if (threadIdx.x >= kWorkers) dynamic_smem<Mailbox>()->initialise(split);
   if (rounded.first == 0) {
-    prepare(rounded, counters, split.redoing ? kPacketPlanes<1> : kPacketPlanes<2>);
+    prepare(rounded, counters, split.redoing);
     cooperative_groups::this_grid().sync();
   } else {
     __syncthreads();
@@ -105,9 +94,9 @@ factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Pane
     run_pass<1, kAligned>(rounded, matrices, phases);
     if (rounded.rows() > rounded.width || (matrices = await_verdicts(rounded)) == 0) return;
     cooperative_groups::this_grid().sync();  // The first pass may still be storing.
-    phases.next_task({});
+    phases.skip_task();
   }
-  run_split_pass<kAligned>(split, matrices, phases);
+  run_split_pass<kAligned>(matrices, phases);
 }
 
 // The regions of the workspace, as offsets in bytes. A redo has its own progress and ticket.
@@ -145,8 +134,9 @@ extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, con
                                   void* rounded, int batch, int n, int first, int width, int parts,
                                   int group, int stagger, int urgent) {
   const Workspace at(batch, n);
-  const int stages =
-      std::min((max_smem_bytes() / kTeams - team_bytes(0)) / kSlotBytes, kMaxStages);
+  // The ring takes the rest of the block's share of shared memory.
+  const int share = (max_smem_bytes() + kSystemSmemBytes) / kBlocksPerSm - kSystemSmemBytes;
+  const int stages = std::min<int>((share - sizeof(Mailbox)) / kSlotBytes, kMaxStages);
   Panel panel = {};
   panel.a = a, panel.l = l, panel.update = update, panel.rounded = static_cast<uint2*>(rounded);
   panel.scales = region<float>(workspace, at.scales);
@@ -158,7 +148,7 @@ extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, con
   panel.entries = int64_t(n) * n, panel.batch = batch, panel.n = n, panel.tiles = at.tiles;
   panel.first = first, panel.width = width;
   panel.group = group, panel.stagger = std::min(stagger, width), panel.urgent = urgent;
-  panel.teams = sm_count() * kTeams, panel.stages = stages;
+  panel.stages = stages;
 
   Panel split = panel;
   if (parts == 1) {
@@ -167,7 +157,8 @@ extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, con
     split.redoing = true, split.first = 0, split.width = at.tiles, split.urgent = 0;
   }
   const bool aligned = n % 4 == 0 && reinterpret_cast<uintptr_t>(a) % 16 == 0;
-  const LaunchConfig config = {unsigned(sm_count()), kThreads, size_t(kTeams * team_bytes(stages)), 1, true};
+  const LaunchConfig config = {unsigned(sm_count() * kBlocksPerSm), kThreads,
+                               sizeof(Mailbox) + stages * kSlotBytes, 1, true};
   return launch(aligned ? factor_tiles<true> : factor_tiles<false>, config, panel, split,
                 Counters{panel.progress, (at.bytes - at.progress) / int64_t(sizeof(int))});
 }

@@ -9,7 +9,7 @@ from ..common.loader import Library
 from ..common.source import cuda_source
 
 _TILED_SOURCE = cuda_source(__file__, "tiled.cu")
-_TILED = {teams: Library(_TILED_SOURCE, flags=[f"-DTEAMS={teams}"]) for teams in (1, 2)}
+_TILED = {count: Library(_TILED_SOURCE, flags=[f"-DBLOCKS_PER_SM={count}"]) for count in (1, 2)}
 _TILE_SIDE = 64
 
 # Rounding L to fp16 can leave a residual of 2**-11 of the matrix's norm. From this size on, that is
@@ -22,7 +22,7 @@ class TilePlan(NamedTuple):
 
     parts: int  # fp16 numbers that stand for an entry of L in products.
     width: int  # Tile columns in a launch; library products carry them to later launches.
-    teams: int  # Tasks that an SM runs at once.
+    blocks_per_sm: int
     group: int  # Matrices that advance together.
     stagger: int  # Tile columns between one group and the next.
     urgent: int  # Tasks under a diagonal tile that follow its factorisation step by step.
@@ -49,7 +49,7 @@ def _tiled_workspace_bytes(batch: int, n: int) -> int:
 def factor_tiled(a: torch.Tensor, plan: TilePlan | None = None) -> torch.Tensor:
     """Return the lower factors of a contiguous, non-empty float32 batch."""
     batch, n, _ = a.shape
-    parts, width, teams, *schedule = plan or plan_tiles(batch, n)
+    parts, width, blocks_per_sm, *schedule = plan or plan_tiles(batch, n)
     tiles = -(-n // _TILE_SIDE)
     factor = torch.empty_like(a)
     workspace = a.new_empty(_tiled_workspace_bytes(batch, n), dtype=torch.uint8)
@@ -61,7 +61,7 @@ def factor_tiled(a: torch.Tensor, plan: TilePlan | None = None) -> torch.Tensor:
         if rounded is not None and first:
             left = rounded[:, first * _TILE_SIDE :, : first * _TILE_SIDE]
             update = torch.bmm(left, left[:, : columns * _TILE_SIDE].mT, out_dtype=torch.float32)
-        _TILED[teams].tiled_factor_panel(
+        _TILED[blocks_per_sm].tiled_factor_panel(
             a, factor, workspace, update, rounded, batch, n, first, columns, parts, *schedule
         )
     return factor
