@@ -2,8 +2,8 @@
 //
 // The matrix is the whole square, in fp16 tiles of 16 x 16. Tiles count from the last row and
 // column, so that what is left is the leading corner. Pairs of rows of tiles are dealt to a
-// cluster's blocks in turn, and a block's rows to its eight matrix warps. A layout says where a warp
-// keeps each tile of its rows: those that live longest get the fastest place.
+// cluster's blocks in turn, and a block's rows to its eight matrix warps. A layout says where a
+// warp keeps each tile of its rows: those that live longest get the fastest place.
 #pragma once
 #include <type_traits>
 
@@ -14,7 +14,7 @@
 #include "../common/sync.cuh"
 #include "../common/warp.cuh"
 
-constexpr int kTile = 16, kMatrixWarps = 8, kVectorWarps = 4, kMaxCluster = 16;
+constexpr int kTile = 16, kMatrixWarps = 8, kVectorWarps = 4;
 constexpr int kVectorThreads = 32 * kVectorWarps, kThreads = 32 * kMatrixWarps + kVectorThreads;
 
 // A lane's tensor-core fragment of a tile.
@@ -38,14 +38,20 @@ struct Place {
   int index;
 };
 
-// For a cluster: the first columns in registers, the next in shared memory, any others far.
-template <int kMostBlocks, int kRowCount, int kHeldColumns, int kNearColumns, int kWindowColumns>
+// A layout serves sizes above kSizeLeft, up to kSize, with kBlocks blocks a matrix and kRows rows a
+// warp. The first kColumns columns have their place from place(); any others are far. A warp has
+// kHeld tiles in registers and kNear in shared memory, and kResident blocks share an SM.
+
+// For a cluster: the first columns in registers, the next in shared memory. The panel is handed
+// round kWindow tiles at a time.
+template <int kBlockCount, int kSizeLeftAtLeast, int kSizeAtMost, int kHeldColumns,
+          int kNearColumns>
 struct ClusterLayout {
-  static constexpr bool kClustered = true;
-  static constexpr int kBlocks = kMostBlocks;
-  static constexpr int kRows = kRowCount, kColumns = kHeldColumns + kNearColumns, kGrain = 4;
+  static constexpr int kBlocks = kBlockCount, kSizeLeft = kSizeLeftAtLeast, kSize = kSizeAtMost;
+  static constexpr int kRows = ceil_div(kSize, kBlocks* kMatrixWarps);
+  static constexpr int kColumns = kHeldColumns + kNearColumns, kGrain = 4;
   static constexpr int kHeld = kRows * kHeldColumns, kNear = kRows * kNearColumns;
-  static constexpr int kResident = 1, kWindow = kWindowColumns;
+  static constexpr int kResident = 1, kWindow = kNear > 40 ? 4 : 8;
 
   static __host__ __device__ constexpr Place place(int row, int column) {
     if (column < kHeldColumns) return {Place::kHeld, column * kRows + row};
@@ -56,8 +62,7 @@ struct ClusterLayout {
 // For one block and up to 32 tiles, in 4 x 4 squares of 8 x 8. Five squares are in registers, the
 // other six of the lower triangle in shared memory, but for the two columns that die first.
 struct BlockLayout {
-  static constexpr bool kClustered = false;
-  static constexpr int kBlocks = 1;
+  static constexpr int kBlocks = 1, kSizeLeft = 0, kSize = 32;
   static constexpr int kRows = 4, kColumns = 32, kGrain = 2, kHeld = 40, kNear = 46;
   static constexpr int kResident = 1, kWindow = 0;
 
@@ -73,8 +78,7 @@ struct BlockLayout {
 
 // For the last 8 tiles, where a step is all latency: several blocks share an SM.
 struct CornerLayout {
-  static constexpr bool kClustered = false;
-  static constexpr int kBlocks = 1;
+  static constexpr int kBlocks = 1, kSizeLeft = 0, kSize = 8;
   static constexpr int kRows = 1, kColumns = 8, kGrain = 4, kHeld = 4, kNear = 4;
   static constexpr int kResident = 3, kWindow = 0;
 
@@ -99,7 +103,8 @@ struct alignas(16) Operand {
 
 // A warp's or a block's share of the sums over rows that a step needs.
 struct alignas(16) RowSums {
-  float2 pairs[kTile + 2];  // U^T x, then the squared norm of x's tail.
+  // U^T x. No step needs the last pair, so its first number is the squared norm of x's tail.
+  float2 pairs[kTile];
 };
 
 enum Barrier { kOperandReady = 1, kPassDone, kPanelReady, kVectorWarpsMeet, kMatrixWarpsMeet };
@@ -107,34 +112,37 @@ enum Signal { kOperandSignal, kSumsSignal, kDotsSignal, kPanelSignal, kSignals }
 
 template <class Layout>
 struct alignas(128) BlockedShared {
-  static constexpr int kSenders = Layout::kBlocks;
+  static constexpr int kBlocks = Layout::kBlocks, kOwnTiles = Layout::kRows * kMatrixWarps;
   Tile near[Layout::kNear][kMatrixWarps][32];
-  PanelTile panel[Layout::kRows * kMatrixWarps];
-  uint4 windows[2][Layout::kClustered ? Layout::kWindow * sizeof(PanelTile) / 16 : 1];
-  // What the pass gives for rows g and g + 8: (A x, head's column) twice.
+  PanelTile panel[kOwnTiles];
+  uint4 windows[2][kBlocks > 1 ? Layout::kWindow * kPanelPieces : 4];
+  Operand operands[kOwnTiles * kBlocks];
+  // What the pass gives for rows g and g + 8, as the vector warps' lanes take it: (A x, head's
+  // column) twice.
   float4 results[ceil_div(Layout::kRows, 2)][kVectorWarps][8][4];
-  RowSums warp_sums[kVectorWarps], block_sums[kSenders];
-  uint32_t head_pairs[kTile];
-  float head_alpha[4], alpha[4];  // As received and as sent; only the first of each is used.
-  int warp_dots[kVectorWarps];
-  int2 block_dots[round_up(kSenders, 2)];  // With y_head.
-  float y_head;
-  uint32_t tokens[kSenders * kVectorWarps];
-  uint64_t signals[kSignals];
 
-  // One Operand for each tile follows.
-  __device__ __forceinline__ Operand* operands() { return reinterpret_cast<Operand*>(this + 1); }
-  static __host__ __device__ int bytes(int size) {
-    return sizeof(BlockedShared) + size * sizeof(Operand);
-  }
+  // Written by this block's vector warps. Of `alpha`, only the first number is used.
+  RowSums warp_sums[kVectorWarps];
+  int warp_dots[kVectorWarps];
+  float alpha[4];
+  // Written by the cluster's blocks.
+  RowSums block_sums[kBlocks];
+  uint32_t head_pairs[kTile];
+  float head_alpha[4];
+  int2 block_dots[kBlocks];  // With y_head.
+  uint32_t tokens[kBlocks * kVectorWarps];
+
+  float y_head;
+  uint64_t signals[kSignals];
 };
 
 // A block's part in the reduction of one matrix. Sizes count tiles.
+template <class Layout>
 struct BlockShare {
-  int cluster, rank, all_tiles, size, size_left;
+  int rank, all_tiles, size, size_left;
 
   __device__ __forceinline__ int tile_of(int own) const {
-    return (own / 2 * cluster + rank) * 2 + own % 2;
+    return Layout::kBlocks == 1 ? own : (own / 2 * Layout::kBlocks + rank) * 2 + own % 2;
   }
   __device__ __forceinline__ int first_row_of(int tile) const {
     return (all_tiles - 1 - tile) * kTile;
@@ -145,9 +153,12 @@ struct BlockShare {
 template <int kLeast, int kMost, class Work>
 __device__ __forceinline__ void with_constant(int value, Work work) {
   constexpr int kMiddle = (kLeast + kMost) / 2;
-  if constexpr (kLeast == kMost) work(std::integral_constant<int, kLeast>{});
-  else if (value <= kMiddle) with_constant<kLeast, kMiddle>(value, work);
-  else with_constant<kMiddle + 1, kMost>(value, work);
+  if constexpr (kLeast == kMost)
+    work(std::integral_constant<int, kLeast>{});
+  else if (value <= kMiddle)
+    with_constant<kLeast, kMiddle>(value, work);
+  else
+    with_constant<kMiddle + 1, kMost>(value, work);
 }
 
 // A lane's offset for an ldmatrix that takes a tile's quarters by rows instead of by columns.
@@ -155,11 +166,11 @@ __device__ __forceinline__ int crosswise_offset(int lane) {
   return (lane % 8 + lane / 16 * 8 + lane / 8 % 2 * 16) * 16;
 }
 
-constexpr int kFenceEvery = 8;
 // A sequence of kCount tiles whose loads run kAhead before their use, in unrolled code. The
 // function that loads tile i is passed each time: as a member it would keep its captures in memory.
 template <int kCount, int kAhead>
 struct Prefetched {
+  static constexpr int kFenceEvery = 8;  // Each fence costs as much as three products.
   Tile ring[kAhead];
 
   template <class Load>

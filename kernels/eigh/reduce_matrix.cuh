@@ -11,7 +11,9 @@ struct PassOrder {
   static constexpr int kGroups = ceil_div(kWidth, 4), kItems = kLive * kWidth;
   static constexpr int kMissing = kGroups * 4 - kWidth;  // From the last group, which goes first.
 
-  static __host__ __device__ constexpr int group_at(int turn) { return turn % 2 ? turn / 2 : kGroups - 1 - turn / 2; }
+  static __host__ __device__ constexpr int group_at(int turn) {
+    return turn % 2 ? turn / 2 : kGroups - 1 - turn / 2;
+  }
   static __host__ __device__ constexpr int turn(int item) { return (item / kLive + kMissing) / 4; }
   static __host__ __device__ constexpr int row(int item) { return item % kLive; }
   static __host__ __device__ constexpr int column(int item) {
@@ -21,13 +23,15 @@ struct PassOrder {
 
 template <class Layout>
 struct MatrixWarp {
-  static constexpr int kRows = Layout::kRows, kColumns = Layout::kColumns, kWindow = Layout::kWindow;
-  static constexpr bool kHasFarColumns = kRows * kMatrixWarps * Layout::kBlocks > kColumns;
-  static constexpr int kStageStrips = 2;
+  static constexpr int kBlocks = Layout::kBlocks;
+  static constexpr bool kClustered = kBlocks > 1;
+  static constexpr int kRows = Layout::kRows, kColumns = Layout::kColumns,
+                       kWindow = Layout::kWindow;
+  static constexpr bool kHasFarColumns = Layout::kSize > kColumns;
   static constexpr int kNearPitch = kMatrixWarps * kTileBytes;
 
   BlockedShared<Layout>& shared;
-  BlockShare share;
+  BlockShare<Layout> share;
   int warp, lane;
   Tile* far;      // This lane's first tile in global memory, which has room for all of them.
   int far_pitch;  // Between this warp's rows there.
@@ -39,7 +43,8 @@ struct MatrixWarp {
   __device__ __forceinline__ int live_rows() const {
     int rows = 0;
 #pragma unroll
-    for (int row = 0; row < kRows; ++row) rows += share.tile_of(row * kMatrixWarps + warp) < share.size;
+    for (int row = 0; row < kRows; ++row)
+      rows += share.tile_of(row * kMatrixWarps + warp) < share.size;
     return rows;
   }
 
@@ -64,8 +69,10 @@ struct MatrixWarp {
   }
 
   __device__ __forceinline__ void await_operand(int step) const {
-    if constexpr (Layout::kClustered) mbarrier_wait(&shared.signals[kOperandSignal], step % 2);
-    else barrier_sync(kOperandReady, kThreads);
+    if constexpr (kClustered)
+      mbarrier_wait(&shared.signals[kOperandSignal], step % 2);
+    else
+      barrier_sync(kOperandReady, kThreads);
   }
 
   // The 16 passes of a panel, as straight code for kLive rows and kWidth columns on chip.
@@ -77,7 +84,7 @@ struct MatrixWarp {
   __device__ __forceinline__ void run_passes() const {
     using Order = PassOrder<kLive, kWidth>;
     constexpr int kChains = kLive > 2 ? 1 : kLive == 1 && Layout::kResident == 1 ? 4 : 2;
-    const uint2* operands = reinterpret_cast<uint2*>(shared.operands()) + lane;
+    const uint2* operands = reinterpret_cast<uint2*>(shared.operands) + lane;
     float* results = &shared.results[0][warp / 2][lane / 4][warp % 2].x;
     constexpr int kPairPitch = sizeof(shared.results[0]) / sizeof(float);
     const bool has_head_column = lane % 4 == (share.size - 1) % 4;
@@ -87,7 +94,8 @@ struct MatrixWarp {
       float sums[kLive][kChains][4] = {};
       const auto add = [&](int row, int column, const Tile& tile, uint2 b) {
         const bool takes_part = kChains == 4 || lane / (8 * kChains) == column % 4 / kChains;
-        mma_m16n8k16(sums[row][column % kChains], tile.words, takes_part ? b.x : 0u, takes_part ? b.y : 0u);
+        mma_m16n8k16(sums[row][column % kChains], tile.words, takes_part ? b.x : 0u,
+                     takes_part ? b.y : 0u);
       };
       const auto load_tile = [&](int item) { return get(Order::row(item), Order::column(item)); };
       Prefetched<Order::kItems, Layout::kResident == 1 ? 4 : 2> tiles;
@@ -107,8 +115,7 @@ struct MatrixWarp {
 
       if constexpr (kHasFarColumns && kWidth == kColumns) {
         // A load is issued as soon as its registers are free, to keep L2 busy.
-        constexpr int kAhead = Layout::kBlocks > 8 ? 8 : 4, kColumnsAhead = kAhead / kLive;
-        constexpr int kRound = kColumnsAhead > 4 ? kColumnsAhead : 4;
+        constexpr int kAhead = 8, kRound = kAhead / kLive;
         const int end = round_up(share.size, 4);
         const auto fetch = [&](int first, int item) {
           const int column = first + item / kLive;
@@ -121,10 +128,10 @@ struct MatrixWarp {
 #pragma unroll 1
           for (int first = kColumns; first < end; first += kRound)
 #pragma unroll
-            for (int item = 0; item < kRound * kLive; ++item) {
+            for (int item = 0; item < kAhead; ++item) {
               if (item % (4 * kLive) == 0) b = operands[8 * min(first + item / kLive, end - 4)];
-              add(item % kLive, item / kLive, ring[item % kAhead], b);
-              ring[item % kAhead] = fetch(first, item + kAhead);
+              add(item % kLive, item / kLive, ring[item], b);
+              ring[item] = fetch(first, item + kAhead);
             }
         }
       }
@@ -140,26 +147,32 @@ struct MatrixWarp {
       scatter_sums<4, 2 * kLive>(products, lane);
 #pragma unroll
       for (int i = 0; i < 2 * kLive; ++i)
-        if (has_head_column) results[i / 4 * kPairPitch + i / 2 % 2 * 8 + i % 2 * 2 + 1] = sums[i / 2][0][i % 2 * 2 + 1];
+        if (has_head_column)
+          results[i / 4 * kPairPitch + i / 2 % 2 * 8 + i % 2 * 2 + 1] =
+              sums[i / 2][0][i % 2 * 2 + 1];
 #pragma unroll
       for (int i = 0; 2 * i < kLive; ++i)
-        if (2 * i + lane % 4 / 2 < kLive) results[i * kPairPitch + lane % 4 / 2 * 8 + lane % 2 * 2] = products[i];
+        if (2 * i + lane % 4 / 2 < kLive)
+          results[i * kPairPitch + lane % 4 / 2 * 8 + lane % 2 * 2] = products[i];
       barrier_arrive(kPassDone, kThreads);
     }
   }
 
   __device__ __forceinline__ void run_panel(int live) const {
     if (live == 0) {
-      for (int step = 0; step < kTile; ++step) await_operand(step), barrier_arrive(kPassDone, kThreads);
+      for (int step = 0; step < kTile; ++step)
+        await_operand(step), barrier_arrive(kPassDone, kThreads);
       return;
     }
     constexpr int kGrain = Layout::kGrain;
-    with_constant<1, kColumns / kGrain>(ceil_div(share.size, kGrain), [&](auto grains) {
+    with_constant<(Layout::kSizeLeft < kColumns ? Layout::kSizeLeft / kGrain + 1
+                                                : kColumns / kGrain),
+                  kColumns / kGrain>(ceil_div(share.size, kGrain), [&](auto grains) {
       constexpr int kWidth = decltype(grains)::value * kGrain;
-      // A lone block has as many rows as columns; a cluster has at least two blocks.
-      constexpr int kMost = Layout::kClustered ? (kWidth > 16 ? kRows : 1) : ceil_div(kWidth, 8);
+      constexpr int kMost = kWidth == kColumns ? kRows : ceil_div(kWidth, kBlocks * kMatrixWarps);
       constexpr int kLeast = kMost > 1 ? kMost - 1 : 1;
-      with_constant<kLeast, kMost>(live, [&](auto rows) { run_passes<decltype(rows)::value, kWidth>(); });
+      with_constant<kLeast, kMost>(live,
+                                   [&](auto rows) { run_passes<decltype(rows)::value, kWidth>(); });
     });
   }
 
@@ -167,7 +180,8 @@ struct MatrixWarp {
   __device__ __forceinline__ void load_left(Tile (&left)[2], int row) const {
 #pragma unroll
     for (int k = 0; k < 2; ++k) {
-      ldmatrix(left[k].words, smem_address(shared.panel[row * kMatrixWarps + warp][2 * k]) + lane * 16);
+      ldmatrix(left[k].words,
+               smem_address(shared.panel[row * kMatrixWarps + warp][2 * k]) + lane * 16);
 #pragma unroll
       for (uint32_t& word : left[k].words) word = __byte_perm(word, 0, 0x1032) ^ 0x80008000u;
     }
@@ -185,7 +199,8 @@ struct MatrixWarp {
         const float2 top = unpack_half2(words[i][0]), bottom = unpack_half2(words[i][1]);
         sums[i][0] = top.x, sums[i][1] = top.y, sums[i][2] = bottom.x, sums[i][3] = bottom.y;
 #pragma unroll
-        for (int k = 0; k < 2; ++k) mma_m16n8k16(sums[i], left[i][k].words, right[2 * k], right[2 * k + 1]);
+        for (int k = 0; k < 2; ++k)
+          mma_m16n8k16(sums[i], left[i][k].words, right[2 * k], right[2 * k + 1]);
       }
     }
     __device__ __forceinline__ uint32_t result(int i, int word) const {
@@ -196,9 +211,10 @@ struct MatrixWarp {
   // Fetches the panel's rows for a strip. In a cluster every warp passes a barrier for each window.
   __device__ __forceinline__ void load_right(uint32_t (&right)[4], unsigned strip) const {
     const uint32_t offset = lane / 8 * 256 + lane % 8 * 16 + strip % 2 * 128;
-    if constexpr (Layout::kClustered) {
+    if constexpr (kClustered) {
       if (strip > 0 && strip % (2 * kWindow) == 0) barrier_sync(kPanelReady, kThreads);
-      ldmatrix(right, smem_address(shared.windows) + strip / 2 % (2 * kWindow) * sizeof(PanelTile) + offset);
+      ldmatrix(right, smem_address(shared.windows) + strip / 2 % (2 * kWindow) * sizeof(PanelTile) +
+                          offset);
     } else {
       ldmatrix(right, smem_address(shared.panel) + strip / 2 * sizeof(PanelTile) + offset);
     }
@@ -217,8 +233,10 @@ struct MatrixWarp {
 #pragma unroll
       for (int k = 0; k < 2; ++k) {
         strip.words[i][k] = 0;
-        if (place.kind == Place::kHeld) strip.words[i][k] = held[place.index].words[index % 2 * 2 + k];
-        if (place.kind == Place::kFar) strip.words[i][k] = far_tile(kFirst + i, index / 2).words[index % 2 * 2 + k];
+        if (place.kind == Place::kHeld)
+          strip.words[i][k] = held[place.index].words[index % 2 * 2 + k];
+        if (place.kind == Place::kFar)
+          strip.words[i][k] = far_tile(kFirst + i, index / 2).words[index % 2 * 2 + k];
       }
     }
   }
@@ -233,7 +251,8 @@ struct MatrixWarp {
 #pragma unroll
       for (int k = 0; k < 2; ++k) {
         if (place.kind == Place::kHeld) held[place.index].words[index % 2 * 2 + k] = result[k];
-        if (place.kind == Place::kFar) far_tile(kFirst + i, index / 2).words[index % 2 * 2 + k] = result[k];
+        if (place.kind == Place::kFar)
+          far_tile(kFirst + i, index / 2).words[index % 2 * 2 + k] = result[k];
       }
     }
   }
@@ -242,14 +261,16 @@ struct MatrixWarp {
   // have to stay finite. One stage's loads, another's products and a third's stores overlap.
   template <int kFirst, int kCount>
   __device__ __forceinline__ void update_rows() {
-    constexpr int kStage = Layout::kResident > 1 ? 1 : kStageStrips / kCount, kStrips = 8;
+    constexpr int kStage = Layout::kResident > 1 ? 1 : 2 / kCount, kStrips = 8;
     Tile left[kCount][2];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) load_left(left[i], kFirst + i);
 
 #pragma unroll
     for (int column = 0; column < kColumns; column += 4) {
-      if (column >= share.size || Layout::place(kFirst + kCount - 1, column).kind == Place::kMirrored) continue;
+      if ((column >= Layout::kSizeLeft && column >= share.size) ||
+          Layout::place(kFirst + kCount - 1, column).kind == Place::kMirrored)
+        continue;
       Strip<kCount> strips[kStage];
 #pragma unroll
       for (int s = 0; s < kStage; ++s) load_strip<kFirst>(strips[s], 2 * column + s);
@@ -271,20 +292,24 @@ struct MatrixWarp {
       for (int column = kColumns; column < share.size; column += kBatch) {
         Tile tiles[kBatch][kCount];
 #pragma unroll
-        for (int i = 0; i < 4; ++i) tiles[i / kCount][i % kCount] = load_from_l2(far_tile(i % kCount, column + i / kCount));
+        for (int i = 0; i < 4; ++i)
+          tiles[i / kCount][i % kCount] = load_from_l2(far_tile(i % kCount, column + i / kCount));
         scheduling_fence();
 #pragma unroll
         for (int s = 0; s < 2 * kBatch; ++s) {
           Strip<kCount> strip;
           load_right(strip.right, 2 * (column & -kBatch) + s);
 #pragma unroll
-          for (int i = 0; i < 2 * kCount; ++i) strip.words[i / 2][i % 2] = tiles[s / 2][i / 2].words[s % 2 * 2 + i % 2];
+          for (int i = 0; i < 2 * kCount; ++i)
+            strip.words[i / 2][i % 2] = tiles[s / 2][i / 2].words[s % 2 * 2 + i % 2];
           strip.multiply(left);
 #pragma unroll
-          for (int i = 0; i < 2 * kCount; ++i) tiles[s / 2][i / 2].words[s % 2 * 2 + i % 2] = strip.result(i / 2, i % 2);
+          for (int i = 0; i < 2 * kCount; ++i)
+            tiles[s / 2][i / 2].words[s % 2 * 2 + i % 2] = strip.result(i / 2, i % 2);
         }
 #pragma unroll
-        for (int i = 0; i < 4; ++i) far_tile(i % kCount, column + i / kCount) = tiles[i / kCount][i % kCount];
+        for (int i = 0; i < 4; ++i)
+          far_tile(i % kCount, column + i / kCount) = tiles[i / kCount][i % kCount];
       }
     }
   }
@@ -301,13 +326,13 @@ struct MatrixWarp {
   __device__ __forceinline__ void run() {
     while (share.size > share.size_left) {
       // A pass starts to load tiles, mirrored ones too, before it waits for the operand.
-      if (!Layout::kClustered) barrier_sync(kMatrixWarpsMeet, 32 * kMatrixWarps);
+      if (!kClustered) barrier_sync(kMatrixWarpsMeet, 32 * kMatrixWarps);
       run_panel(live_rows());
       --share.size;
       barrier_sync(kPanelReady, kThreads);
       const int live = live_rows();
       update(live);
-      if constexpr (Layout::kClustered) {
+      if constexpr (kClustered) {
         for (int column = kWindow; live == 0 && column < share.size; column += kWindow)
           barrier_sync(kPanelReady, kThreads);
       }
@@ -318,7 +343,9 @@ struct MatrixWarp {
   // Shared memory is filled first, while the registers are free to have many loads under way.
   __device__ __forceinline__ void load() {
     const int live = live_rows(), end = round_up(share.size, 4);
-    const auto fetch = [&](int row, int column) { return row < live && column < end ? far_tile(row, column) : Tile{}; };
+    const auto fetch = [&](int row, int column) {
+      return row < live && column < end ? far_tile(row, column) : Tile{};
+    };
     constexpr int kBatch = Layout::kHeld < 32 ? Layout::kHeld : 32;
 #pragma unroll
     for (int row = kRows - 1; row >= 0; --row)
@@ -329,15 +356,18 @@ struct MatrixWarp {
         for (int i = 0; i < 2 * kBatch; ++i) {
           const int column = first + i % kBatch;
           if (column >= kColumns || Layout::place(row, column).kind != Place::kNear) continue;
-          if (i < kBatch) tiles[i] = fetch(row, column);
-          else stmatrix(near_address(Layout::place(row, column).index), tiles[i - kBatch].words);
+          if (i < kBatch)
+            tiles[i] = fetch(row, column);
+          else
+            stmatrix(near_address(Layout::place(row, column).index), tiles[i - kBatch].words);
         }
       }
 #pragma unroll
     for (int row = 0; row < kRows; ++row)
 #pragma unroll
       for (int column = 0; column < kColumns; ++column)
-        if (Layout::place(row, column).kind == Place::kHeld) held[Layout::place(row, column).index] = fetch(row, column);
+        if (Layout::place(row, column).kind == Place::kHeld)
+          held[Layout::place(row, column).index] = fetch(row, column);
   }
 
   // Leaves the rest of the matrix, a multiple of four tiles, to the next launch.

@@ -7,7 +7,8 @@ constexpr int kPackWarps = 4;
 
 template <bool kAlignedPairs>
 __global__ void __launch_bounds__(32 * kPackWarps)
-    pack_tiles_kernel(const float* source, const float* scales, const float* shifts, Tile* tiles, int n, bool lone_block) {
+    pack_tiles_kernel(const float* source, const float* scales, const float* shifts, Tile* tiles,
+                      int n, bool lone_block) {
   constexpr int kBatch = 4;
   const int all_tiles = ceil_div(n, kTile), side = round_up(all_tiles, 4);
   const int64_t matrix = blockIdx.x / side;
@@ -23,10 +24,12 @@ __global__ void __launch_bounds__(32 * kPackWarps)
     for (int q = 0; q < kBatch; ++q)
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const int r = top + g + i % 2 * 8, c = (all_tiles - 1 - first - q) * kTile + 2 * t + i / 2 * 8;
+        const int r = top + g + i % 2 * 8,
+                  c = (all_tiles - 1 - first - q) * kTile + 2 * t + i / 2 * 8;
         if (r >= n || c < 0 || c > r) continue;
         const float* entry = source + r * n + c;
-        pairs[q][i] = kAlignedPairs ? *reinterpret_cast<const float2*>(entry) : make_float2(entry[0], entry[c < r]);
+        pairs[q][i] = kAlignedPairs ? *reinterpret_cast<const float2*>(entry)
+                                    : make_float2(entry[0], entry[c < r]);
       }
 #pragma unroll
     for (int q = 0; q < kBatch; ++q) {
@@ -47,10 +50,20 @@ __global__ void __launch_bounds__(32 * kPackWarps)
         upper.words[0] = (lower.words[0] & keep) | (upper.words[0] & ~keep);
         upper.words[1] = lower.words[1];
         upper.words[3] = (lower.words[3] & keep) | (upper.words[3] & ~keep);
-      } else if (!lone_block || BlockLayout::place(row / kMatrixWarps, column).kind != Place::kMirrored) {
+      } else if (!lone_block ||
+                 BlockLayout::place(row / kMatrixWarps, column).kind != Place::kMirrored) {
         tiles[(row * side + column) * 32] = lower;
       }
       tiles[(column * side + row) * 32] = upper;
     }
   }
+}
+
+// A lone block has no use for the tiles that it reads as mirror images.
+inline int pack_tiles(const float* source, const float* scales, const float* shifts, Tile* tiles,
+                      int batch, int n, bool lone_block) {
+  const bool aligned_pairs = n % 2 == 0 && reinterpret_cast<uintptr_t>(source) % 8 == 0;
+  const LaunchConfig config{dim3(batch * round_up(ceil_div(n, kTile), 4)), dim3(32 * kPackWarps)};
+  return launch(aligned_pairs ? pack_tiles_kernel<true> : pack_tiles_kernel<false>, config, source,
+                scales, shifts, tiles, n, lone_block);
 }

@@ -11,9 +11,9 @@
 #include "../common/fp16.cuh"
 
 struct Reflector {
-  float scale;     // The tail of v over that of x: a power of two that brings |v| into [0.7, 2).
+  float scale;  // The tail of v over that of x: a power of two that brings |v| into [0.7, 2).
   float head, tau;
-  float beta;      // What x becomes: the off-diagonal entry.
+  float beta;  // What x becomes: the off-diagonal entry.
 };
 
 // The head is rounded to T before tau is taken, so that the stored reflector is orthogonal.
@@ -24,7 +24,8 @@ __device__ __forceinline__ Reflector make_reflector(float alpha, float tail_squa
   const float norm_squared = fmaf(alpha, alpha, tail_squared);
   const float signed_norm = copysignf(fast_sqrt(norm_squared), alpha);
   // From the exponent of the squared norm, so as not to wait for the root.
-  const uint32_t inverse_exponent = (190u << 23) - (((__float_as_uint(norm_squared) + (1u << 23)) >> 1) & 0x7f800000u);
+  const uint32_t inverse_exponent =
+      (190u << 23) - (((__float_as_uint(norm_squared) + (1u << 23)) >> 1) & 0x7f800000u);
   const float scale = needed ? __uint_as_float(inverse_exponent) : 0.0f;
   const float head = float(T(scale * (alpha + signed_norm)));
   const float tau = 2.0f * fast_rcp(fmaf(head, head, scale * scale * tail_squared));
@@ -45,12 +46,4 @@ struct Reduction {
   __device__ __forceinline__ float& d(int row) const { return vectors[row]; }
   __device__ __forceinline__ float& e(int row) const { return vectors[pitch + row]; }
   __device__ __forceinline__ float& x(int row) const { return vectors[2 * pitch + row]; }
-
-  __device__ __forceinline__ void store_scalars(int step, float diagonal, Reflector h) const {
-    vectors[step] = diagonal;
-    if (step > 0) vectors[pitch + step - 1] = h.beta;
-  }
-  __device__ __forceinline__ void store_v(int step, int row, float v) const {
-    if (step > 0) reflectors[(step - 1) * m + row] = T(v);
-  }
 };

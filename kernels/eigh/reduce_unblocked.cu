@@ -25,7 +25,8 @@ template <int kSide, int kOwn>
 struct UnblockedReducer {
   static constexpr int kCluster = kSide == 32 ? 4 : 1;
   static constexpr int kThreads = kSide * kSide / kCluster, kAllWarps = kSide * kSide / 32;
-  static constexpr int kPitch = 12;  // Floats between threads' parts of a vector; no bank conflicts.
+  static constexpr int kPitch =
+      12;  // Floats between threads' parts of a vector; no bank conflicts.
   static_assert(kOwn <= kSide && kOwn <= kPitch);
 
   struct alignas(16) Mail {
@@ -139,11 +140,11 @@ struct UnblockedReducer {
     scatter_sums<kSide, kLive>(y, lane);
     if (column < kLive) post(mail.y + row * kPitch + column, y[0]);
     if (lane == 0) post(mail.dots + row * kSide / 32, dot);
-    if (row == (head + kSide / 2) % kSide) {
+    if (row == (head + kSide / 2) % kSide && this_step > 0) {
+      float* v = out.reflectors + (this_step - 1) * out.m + last_step - column;
 #pragma unroll
       for (int j = 0; j < kLive; ++j)
-        if (j < kLast || column <= head)
-          out.store_v(this_step, last_step - kSide * j - column, columns.v[j]);
+        if (j < kLast || column <= head) v[-kSide * j] = columns.v[j];
     }
     await_mail(4 * (kSide * (kLive + round_up(kLive, 4)) + kAllWarps));
 
@@ -161,7 +162,10 @@ struct UnblockedReducer {
     const float w_head = fmaf(-shift, h.head, mail.y[head * kPitch + kLast]);
     advance<kLive>(columns, column, mail, shift, w_head, h.head);
     advance<kLive>(rows, row, mail, shift, w_head, h.head);
-    if (row == head && column == head) out.store_scalars(this_step, columns.x[kLast], h);
+    if (row == head && column == head) {
+      out.d(this_step) = columns.x[kLast];
+      if (this_step > 0) out.e(this_step - 1) = h.beta;
+    }
     ++steps_done;
   }
 
@@ -228,25 +232,38 @@ __global__ void __launch_bounds__(UnblockedReducer<kSide, kOwn>::kThreads, kResi
   if constexpr (Reducer::kCluster > 1) cluster_sync();
 }
 
-template <int kSide, int kOwn, int kResident>
-int launch_unblocked(int batch, UnblockedRange range, Reduction<float> out) {
-  using Reducer = UnblockedReducer<kSide, kOwn>;
-  const LaunchConfig config{dim3(batch * Reducer::kCluster), dim3(Reducer::kThreads), 0,
-                            Reducer::kCluster};
-  return launch(reduce_unblocked_kernel<kSide, kOwn, kResident>, config, range, out);
-}
+// Launches for ever smaller sizes, each of which takes over the matrix in global memory.
+struct Relay {
+  int batch;
+  UnblockedRange range;
+  Reduction<float> out;
+  int status;
+
+  template <int kSide, int kOwn, int kResident>
+  void reduce_to(int size_left) {
+    using Reducer = UnblockedReducer<kSide, kOwn>;
+    if (status || range.size <= size_left) return;
+    range.size_left = size_left;
+    const LaunchConfig config{dim3(batch * Reducer::kCluster), dim3(Reducer::kThreads), 0,
+                              Reducer::kCluster};
+    status = launch(reduce_unblocked_kernel<kSide, kOwn, kResident>, config, range, out);
+    range.first_step += range.size - size_left, range.size = size_left, range.source = range.rest;
+    range.rest += int64_t(batch) * size_left * size_left;
+  }
+};
 
 }  // namespace
 
-// Reduces `size` rows, at most 384, to `size_left`.
-extern "C" int reduce_unblocked(const float* source, const float* scale, float* rest,
-                                float* vectors, float* reflectors, int batch, int m,
-                                int first_step, int size, int size_left) {
-  const UnblockedRange range{source, scale, rest, first_step, size, size_left};
-  const Reduction<float> out{vectors, reflectors, m, int64_t(batch) * m};
-  if (size <= 64) return launch_unblocked<8, 8, 8>(batch, range, out);
-  if (size <= 128) return launch_unblocked<16, 8, 2>(batch, range, out);
-  if (size <= 192) return launch_unblocked<16, 12, 1>(batch, range, out);
-  if (size <= 384) return launch_unblocked<32, 12, 1>(batch, range, out);
-  return cudaErrorInvalidValue;
+// For n up to 384. `scratch` has room for a batch of each order 192, 128 and 64 below n.
+extern "C" int reduce_unblocked(const float* source, const float* scale, float* scratch,
+                                float* vectors, float* reflectors, int batch, int n, int m) {
+  if (n > 384) return cudaErrorInvalidValue;
+  Relay relay{batch, {source, scale, scratch, 0, n}, {vectors, reflectors, m, int64_t(batch) * m}};
+  // Smaller groups of threads leave room for more matrices, which pays once these must queue.
+  const bool crowded = batch > sm_count();
+  relay.reduce_to<32, 12, 1>(192);
+  if (relay.range.size > 128) relay.reduce_to<16, 12, 1>(crowded ? 128 : 0);
+  if (relay.range.size > 64) relay.reduce_to<16, 8, 2>(batch > 2 * sm_count() ? 64 : 0);
+  relay.reduce_to<8, 8, 8>(0);
+  return relay.status;
 }

@@ -13,31 +13,29 @@
 
 template <class Layout>
 struct VectorWarp {
-  static constexpr bool kClustered = Layout::kClustered;
+  static constexpr int kBlocks = Layout::kBlocks;
+  static constexpr bool kClustered = kBlocks > 1;
   static constexpr int kRows = Layout::kRows, kOwn = round_up(kRows, 2);
   static constexpr int kTileStride = 2 * kMatrixWarps;  // Between a lane's own tiles.
   static constexpr int kAhead = Layout::kResident == 1 ? 4 : 2;
   static_assert(!kClustered || kOwn == 2);
 
   BlockedShared<Layout>& shared;
-  BlockShare share;
+  BlockShare<Layout> share;
   Reduction<__half> out;
   uint4* cluster_panel;
   int warp, lane;
-  float dot_scale;  // v.y is summed in fixed point, which takes one instruction a warp.
-  float (&x)[kOwn];  // The tail, rounded to fp16; zero from the head up.
+  float dot_scale;       // v.y is summed in fixed point, which takes one instruction a warp.
+  float (&x)[kOwn];      // The tail, rounded to fp16; zero from the head up.
   float (&diagonal)[2];  // Of the rows in the last tile in use.
 
   // Fixed for a launch. A lane with no row of its own stands in for the lane two below it.
   const int g = lane / 4, t = lane % (kRows == 1 ? 2 : 4);
   const bool has_rows = t == lane % 4;
   const int own_tile = warp_tile(t), first_row = share.first_row_of(share.tile_of(own_tile)) + g;
-  const int x_offset = pinned(offset_of(&shared.operands()[share.tile_of(own_tile)].at(false, g)));
+  const int x_offset = pinned(offset_of(&shared.operands[share.tile_of(own_tile)].at(false, g)));
   const int pair_offset = pinned(offset_of(shared.panel[own_tile][0][g]));
-  const int operand_offset = pinned(offset_of(shared.operands() + share.tile_of(2 * warp)));
-  const int peer_of_quad = pinned(kClustered ? peer_address(&shared, g % share.cluster) : 0);
-  const int peer_of_lane = pinned(kClustered ? peer_address(&shared, lane % 16 % share.cluster) : 0);
-  const int peer_of_half = pinned(kClustered ? peer_address(&shared, (lane / 16 * 4 + warp) % share.cluster) : 0);
+  const int operand_offset = pinned(offset_of(shared.operands + share.tile_of(2 * warp)));
 
   // Fixed for a panel.
   int head_tile, head_rank;  // The head is in this own tile of that block.
@@ -45,11 +43,13 @@ struct VectorWarp {
   int unit_offset;           // Of the unit vector's entry for the head of step `lane`.
 
   // Kept up by the steps.
-  int below;       // How far the first row of the last tile in use lies below the head.
-  __half* v_out;   // Where this lane's first row of the step's reflector goes.
+  int below;           // How far the first row of the last tile in use lies below the head.
+  __half* v_out;       // Where this lane's first row of the step's reflector goes.
   float off_diagonal;  // Of the step with this lane's number.
 
-  __device__ __forceinline__ int warp_tile(int q) const { return q / 2 * kMatrixWarps + 2 * warp + q % 2; }
+  __device__ __forceinline__ int warp_tile(int q) const {
+    return q / 2 * kMatrixWarps + 2 * warp + q % 2;
+  }
   __device__ __forceinline__ int offset_of(const void* place) const {
     return static_cast<const char*>(place) - reinterpret_cast<char*>(&shared);
   }
@@ -57,9 +57,11 @@ struct VectorWarp {
   __device__ __forceinline__ T& at(int offset) const {
     return *reinterpret_cast<T*>(reinterpret_cast<char*>(&shared) + offset);
   }
-  static __device__ __forceinline__ int row_step(int i) { return i % 2 * 8 - i / 2 * kTileStride * kTile; }
+  static __device__ __forceinline__ int row_step(int i) {
+    return i % 2 * 8 - i / 2 * kTileStride * kTile;
+  }
   __device__ __forceinline__ int operand_step(int pair) const {
-    return pair * kMatrixWarps * share.cluster * sizeof(Operand);
+    return pair * kMatrixWarps * kBlocks * sizeof(Operand);
   }
   __device__ __forceinline__ uint32_t panel_address(int q, int half) const {
     return smem_address(shared.panel[warp_tile(q)][2 * half]);
@@ -68,43 +70,53 @@ struct VectorWarp {
 
   // Positive below the head, zero at it.
   template <int kCount>
-  __device__ __forceinline__ int depth(int i) const { return i < kCount - 2 ? kTile : below + i % 2 * 8; }
-
-  // Stores to the block whose memory starts at `peer`, and to the one 8 ranks on, if there is one.
-  template <class Value>
-  __device__ __forceinline__ void post(int peer, int offset, Value value, Signal signal) const {
-    st_async(uint32_t(peer + offset), value, uint32_t(peer + offset_of(&shared.signals[signal])));
+  __device__ __forceinline__ int depth(int i) const {
+    return i < kCount - 2 ? kTile : below + i % 2 * 8;
   }
-  template <class Value>
-  __device__ __forceinline__ void post_to_all(bool sends, int rank, int peer, bool to_self, int offset, Value value, Signal signal) const {
-    if (sends && rank < share.cluster && (to_self || rank != share.rank)) post(peer, offset, value, signal);
-    if (Layout::kBlocks <= 8) return;
-    rank += 8;
-    if (sends && rank < share.cluster && (to_self || rank != share.rank)) post(peer_address(&shared, rank), offset, value, signal);
+
+  // Stores at `offset` in the block `rank`, if there is one, and in every kStride-th after it.
+  template <int kStride, class Value>
+  __device__ __forceinline__ void post(int rank, int offset, Value value, Signal signal, bool sends,
+                                       bool to_self = true) const {
+#pragma unroll
+    for (int first = 0; first < kBlocks; first += kStride) {
+      const uint32_t peer = peer_address(&shared, (first + rank) % kBlocks);
+      if (sends && rank < kBlocks && (to_self || first + rank != share.rank))
+        st_async(peer + offset, value, peer + offset_of(&shared.signals[signal]));
+    }
   }
   __device__ __forceinline__ void expect(Signal signal, int bytes) const {
-    if (warp == kVectorWarps - 1 && lane == 0) mbarrier_arrive_expect_tx(&shared.signals[signal], bytes);
+    if (warp == kVectorWarps - 1 && lane == 0)
+      mbarrier_arrive_expect_tx(&shared.signals[signal], bytes);
   }
 
   // Hands the tail of the next x to the matrix warps of every block, and its head to this block.
   template <int kLive, int kCount>
   __device__ __forceinline__ void publish(const float (&next)[kCount]) {
     // After a panel's last step the head may have moved on to the lane's other tile.
-    const auto depth_of = [&](int i) { return i == kCount - 4 ? below + kTileStride * kTile : depth<kCount>(i); };
+    const auto depth_of = [&](int i) {
+      return i == kCount - 4 ? below + kTileStride * kTile : depth<kCount>(i);
+    };
     uint32_t words[kCount / 2];
 #pragma unroll
     for (int i = 0; i < kCount; i += 2) {
-      words[i / 2] = pack_half2(depth_of(i) > 0 ? next[i] : 0.0f, depth_of(i + 1) > 0 ? next[i + 1] : 0.0f);
-      if (has_rows) at<uint16_t>(x_offset + operand_step(i)) = words[i / 2], at<uint16_t>(x_offset + operand_step(i) + 4) = words[i / 2] >> 16;
+      words[i / 2] =
+          pack_half2(depth_of(i) > 0 ? next[i] : 0.0f, depth_of(i + 1) > 0 ? next[i + 1] : 0.0f);
+      if (has_rows)
+        at<uint16_t>(x_offset + operand_step(i)) = words[i / 2],
+                                at<uint16_t>(x_offset + operand_step(i) + 4) = words[i / 2] >> 16;
     }
     if constexpr (kClustered) {
       __syncwarp();
 #pragma unroll
       for (int pair = 0; pair < kLive; ++pair) {
-        const int offset = operand_offset + operand_step(pair) + lane % 4 / 2 * sizeof(Operand) + lane % 2 * 16;
-        post_to_all(share.tile_of(warp_tile(2 * pair)) < share.size, g, peer_of_quad, false, offset, at<uint4>(offset), kOperandSignal);
+        const int offset =
+            operand_offset + operand_step(pair) + lane % 4 / 2 * sizeof(Operand) + lane % 2 * 16;
+        post<8>(g, offset, at<uint4>(offset), kOperandSignal,
+                share.tile_of(warp_tile(2 * pair)) < share.size, false);
       }
-      if (lane == 0) mbarrier_arrive_expect_tx(&shared.signals[kOperandSignal], warp ? 0 : foreign_bytes);
+      if (lane == 0)
+        mbarrier_arrive_expect_tx(&shared.signals[kOperandSignal], warp ? 0 : foreign_bytes);
     } else {
       barrier_arrive(kOperandReady, kThreads);
     }
@@ -117,13 +129,13 @@ struct VectorWarp {
 
   template <int kLive, int kHalves>
   __device__ __forceinline__ void sum_over_own_rows() const {
-    float tail_squared = x[0] * x[0], products[kHalves][2][4] = {};
-#pragma unroll
-    for (int i = 1; i < round_up(kLive, 2); ++i) tail_squared = fmaf(x[i], x[i], tail_squared);
+    float products[kHalves][2][4] = {}, squares[2][4] = {};
     __syncwarp();
     uint2 b[2 * kLive];
 #pragma unroll
-    for (int q = 0; q < 2 * kLive; ++q) b[q] = at<uint2>(operand_offset + operand_step(q / 2) + q % 2 * sizeof(Operand) + lane % 4 * 8);
+    for (int q = 0; q < 2 * kLive; ++q)
+      b[q] =
+          at<uint2>(operand_offset + operand_step(q / 2) + q % 2 * sizeof(Operand) + lane % 4 * 8);
     const auto load = [&](int i) {
       Tile u;
       ldmatrix_trans(u.words, panel_address(i / kHalves, i % kHalves) + crosswise_offset(lane));
@@ -131,22 +143,16 @@ struct VectorWarp {
     };
     Prefetched<2 * kLive * kHalves, kAhead> tiles;
     tiles.start(load);
-    // The shuffles of the norm fill the waits of the products.
-    int distance = 1;
-    const auto add_across = [&] {
-      if (kLive == 1 && distance == 2) distance = 4;
-      if (distance < 32) tail_squared += __shfl_xor_sync(kFullWarp, tail_squared, distance);
-      distance *= 2;
-    };
-    add_across();
 #pragma unroll
     for (int i = 0; i < 2 * kLive * kHalves; ++i) {
       const int q = i / kHalves;
       mma_m16n8k16(products[i % kHalves][q % 2], tiles.take(i, load).words, b[q].x, b[q].y);
-      if (i % 4 == 1) add_across();
+      if (i % kHalves) continue;
+      // With x as both operands, rows g and g + 8 give the squares of its two halves.
+      const uint32_t halves[] = {b[q].x, b[q].y};
+      mma_m16n8k8(squares[0], halves, b[q].x), mma_m16n8k8(squares[1], halves, b[q].y);
     }
-#pragma unroll
-    for (int i = 0; i < 3; ++i) add_across();
+    const int entry = lane % 4 * 8 + g;
     // Every lane of a quad has the same four sums.
     float own = products[0][0][0] + products[0][1][0];
 #pragma unroll
@@ -154,8 +160,8 @@ struct VectorWarp {
       const float sum = products[i / 2][0][i % 2 * 2] + products[i / 2][1][i % 2 * 2];
       own = lane % 4 == i ? sum : own;
     }
-    reinterpret_cast<float*>(shared.warp_sums[warp].pairs)[lane % 4 * 8 + g] = own;
-    if (lane == 0) shared.warp_sums[warp].pairs[kTile].x = tail_squared;
+    reinterpret_cast<float*>(shared.warp_sums[warp].pairs)[entry] =
+        entry == 2 * (kTile - 1) ? squares[0][0] + squares[1][2] : own;
   }
 
   // Sends this block's sums to every block, and the head's row of U and x if they are here.
@@ -163,41 +169,61 @@ struct VectorWarp {
     constexpr int kPieces = sizeof(RowSums) / 16;
     const int piece = lane % 16, of_head = piece - kPieces;
     const bool is_sum = piece < kPieces;
-    const void* own = is_sum ? reinterpret_cast<float4*>(shared.warp_sums) + piece
-                      : of_head < 4 ? (void*)shared.panel[head_tile][of_head][step] : shared.alpha;
+    const void* own = is_sum        ? reinterpret_cast<float4*>(shared.warp_sums) + piece
+                      : of_head < 4 ? (void*)shared.panel[head_tile][of_head][step]
+                                    : shared.alpha;
     const int first = offset_of(own), stride = is_sum ? sizeof(RowSums) : 0;
-    const float4 a = at<float4>(first), b = at<float4>(first + stride), c = at<float4>(first + 2 * stride), d = at<float4>(first + 3 * stride);
-    const auto total = [&](float a, float b, float c, float d) { return is_sum ? (a + b) + (c + d) : a; };
-    const float4 sum = make_float4(total(a.x, b.x, c.x, d.x), total(a.y, b.y, c.y, d.y), total(a.z, b.z, c.z, d.z), total(a.w, b.w, c.w, d.w));
-    const int offset = is_sum ? offset_of(&shared.block_sums[share.rank]) + piece * 16 : offset_of(shared.head_pairs) + of_head * 16;
-    post_to_all(is_sum || (of_head <= 4 && share.rank == head_rank), lane / 16 * 4 + warp, peer_of_half, true, offset, sum, kSumsSignal);
+    const float4 a = at<float4>(first), b = at<float4>(first + stride),
+                 c = at<float4>(first + 2 * stride), d = at<float4>(first + 3 * stride);
+    const auto total = [&](float a, float b, float c, float d) {
+      return is_sum ? (a + b) + (c + d) : a;
+    };
+    const float4 sum = make_float4(total(a.x, b.x, c.x, d.x), total(a.y, b.y, c.y, d.y),
+                                   total(a.z, b.z, c.z, d.z), total(a.w, b.w, c.w, d.w));
+    const int offset = is_sum ? offset_of(&shared.block_sums[share.rank]) + piece * 16
+                              : offset_of(shared.head_pairs) + of_head * 16;
+    post<8>(lane / 16 * kVectorWarps + warp, offset, sum, kSumsSignal,
+            is_sum || (of_head <= 4 && share.rank == head_rank));
   }
 
   // Gives the reflector, and what U takes off A x and the head's column, in the layout of results.
   template <int kLive, int kHalves, int kCount>
-  __device__ __forceinline__ Reflector prepare_step(int step, float (&corrections)[2 * kCount]) const {
+  __device__ __forceinline__ Reflector prepare_step(int step,
+                                                    float (&corrections)[2 * kCount]) const {
     sum_over_own_rows<kLive, kHalves>();
     meet();
     if constexpr (kClustered) {
       relay_sums(step);
-      expect(kSumsSignal, share.cluster * sizeof(RowSums) + sizeof(shared.head_pairs) + sizeof(shared.head_alpha));
-      expect(kDotsSignal, share.cluster * sizeof(int2));
+      expect(kSumsSignal,
+             kBlocks * sizeof(RowSums) + sizeof(shared.head_pairs) + sizeof(shared.head_alpha));
+      expect(kDotsSignal, kBlocks * sizeof(int2));
       mbarrier_wait(&shared.signals[kSumsSignal], step % 2);
     }
 
     // A lane works out the operand's word for one pair, and the quad's lanes then fetch theirs.
     const int pair = lane % kTile;
-    const uint32_t head_pair = kClustered ? shared.head_pairs[pair] : shared.panel[head_tile][pair / 4][step][pair % 4];
+    const uint32_t head_pair =
+        kClustered ? shared.head_pairs[pair] : shared.panel[head_tile][pair / 4][step][pair % 4];
     const float alpha = kClustered ? shared.head_alpha[0] : shared.alpha[0];
-    constexpr int kParts = kClustered ? Layout::kBlocks : kVectorWarps;
+    // With many parts to add, each half of the warp takes half.
+    constexpr int kParts = kBlocks > 4 ? kBlocks / 2 : 4;
+    const RowSums* senders = kClustered
+                                 ? shared.block_sums + (kBlocks > 4 ? lane / kTile * kParts : 0)
+                                 : shared.warp_sums;
     float2 parts[kParts];
 #pragma unroll
-    for (int i = 0; i < kParts; ++i) parts[i] = (kClustered ? shared.block_sums : shared.warp_sums)[i].pairs[min(lane, kTile)];
+    for (int i = 0; i < kParts; ++i) parts[i] = senders[i].pairs[pair];
 #pragma unroll
     for (int count = kParts / 2; count > 0; count /= 2)
 #pragma unroll
-      for (int i = 0; i < count; ++i) parts[i].x += parts[i + count].x, parts[i].y += parts[i + count].y;
-    const float tail_squared = __shfl_sync(kFullWarp, parts[0].x, kTile);
+      for (int i = 0; i < count; ++i)
+        parts[i].x += parts[i + count].x, parts[i].y += parts[i + count].y;
+    float tail_squared = __shfl_sync(kFullWarp, parts[0].x, kTile - 1);
+    if constexpr (kBlocks > 4) {
+      tail_squared += __shfl_sync(kFullWarp, parts[0].x, 2 * kTile - 1);
+      parts[0].x += __shfl_xor_sync(kFullWarp, parts[0].x, kTile);
+      parts[0].y += __shfl_xor_sync(kFullWarp, parts[0].y, kTile);
+    }
     const auto load = [&](int i) {
       Tile u;
       ldmatrix(u.words, panel_address(i / (2 * kHalves) * 2 + i % 2, i / 2 % kHalves) + lane * 16);
@@ -224,14 +250,16 @@ struct VectorWarp {
     for (int q = 0; q < 2 * kLive; q += 2) {
 #pragma unroll
       for (int i = 0; i < 2 * kHalves; ++i)
-        mma_m16n8k16(results[q + i % 2], tiles.take(q * kHalves + i, load).words, b[i / 2 * 2], b[i / 2 * 2 + 1]);
+        mma_m16n8k16(results[q + i % 2], tiles.take(q * kHalves + i, load).words, b[i / 2 * 2],
+                     b[i / 2 * 2 + 1]);
       if (q > 0) pick(q - 2), pick(q - 1);
     }
     pick(2 * kLive - 2), pick(2 * kLive - 1);
     return h;
   }
 
-  // Sums the fixed-point parts of v.y over the cluster, and spreads y_head from the lane that has it.
+  // Sums the fixed-point parts of v.y over the cluster, and spreads y_head from the lane that has
+  // it.
   __device__ __forceinline__ int exchange_dot(int step, int part, float& y_head) const {
     part = __reduce_add_sync(kFullWarp, part);
     if (lane == 0) shared.warp_dots[warp] = part;
@@ -241,11 +269,11 @@ struct VectorWarp {
     y_head = shared.y_head;
     const int sum = parts.x + parts.y + parts.z + parts.w;
     if constexpr (!kClustered) return sum;
-    if (warp == 0 && lane < share.cluster)
-      post(peer_of_lane, offset_of(&shared.block_dots[share.rank]), make_int2(sum, __float_as_int(y_head)), kDotsSignal);
+    post<32>(lane, offset_of(&shared.block_dots[share.rank]),
+             make_int2(sum, __float_as_int(y_head)), kDotsSignal, warp == 0);
     mbarrier_wait(&shared.signals[kDotsSignal], step % 2);
     y_head = __int_as_float(shared.block_dots[head_rank].y);
-    return __reduce_add_sync(kFullWarp, lane < Layout::kBlocks ? shared.block_dots[lane].x : 0);
+    return __reduce_add_sync(kFullWarp, lane < kBlocks ? shared.block_dots[lane].x : 0);
   }
 
   // A step for the first kLive of every warp's rows of tiles, with U in its first kHalves halves.
@@ -285,7 +313,8 @@ struct VectorWarp {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const float w = depth<kCount>(i) < -1 ? 0.0f : fmaf(-shift, v[i], h.tau * y[i]);
-      const int offset = i / 2 * kTileStride * sizeof(PanelTile) + i % 2 * 128 + step / 4 * 256 + step % 4 * 4;
+      const int offset =
+          i / 2 * kTileStride * sizeof(PanelTile) + i % 2 * 128 + step / 4 * 256 + step % 4 * 4;
       if (has_rows) at<uint32_t>(pair_offset + offset) = pack_half2(v[i], w);
       if (depth<kCount>(i) == -1) diagonal[i % 2] = next[i];
     }
@@ -294,11 +323,13 @@ struct VectorWarp {
   // Prepares for the steps whose heads are in the last tile, with kCount rows in use.
   __device__ __forceinline__ void begin_panel(int count) {
     const int last = share.size - 1, head = share.first_row_of(last), pairs = last / 2 + 1;
-    head_rank = last / 2 % share.cluster, head_tile = last / 2 / share.cluster * 2 + last % 2;
-    foreign_bytes = (pairs - (pairs - share.rank + share.cluster - 1) / share.cluster) * sizeof(Operand);
+    head_rank = last / 2 % kBlocks, head_tile = last / 2 / kBlocks * 2 + last % 2;
+    foreign_bytes = (pairs - (pairs - share.rank + kBlocks - 1) / kBlocks) * sizeof(Operand);
     below = has_rows ? first_row + row_step(count - 2) - head : -kTile;
     const int tile = last - lane / kTile;
-    unit_offset = pinned(warp == 0 && lane <= kTile && tile >= 0 ? offset_of(&shared.operands()[tile].at(true, lane % kTile)) : 0);
+    unit_offset = pinned(warp == 0 && lane <= kTile && tile >= 0
+                             ? offset_of(&shared.operands[tile].at(true, lane % kTile))
+                             : 0);
     v_out = out.reflectors + (head - 1) * out.m + first_row;
   }
 
@@ -311,8 +342,10 @@ struct VectorWarp {
     for (int step = 0; step <= kTile / 2; ++step) run_step<kLive, 1>(step, head + step > 0);
 #pragma unroll 1
     for (int step = kTile / 2 + 1; step < kTile; ++step) run_step<kLive, 2>(step, true);
-    if (has_rows && below == g - kTile) out.d(head + g) = diagonal[0], out.d(head + g + 8) = diagonal[1];
-    if (share.rank == 0 && warp == 0 && lane < kTile && head + lane > 0) out.e(head + lane - 1) = off_diagonal;
+    if (has_rows && below == g - kTile)
+      out.d(head + g) = diagonal[0], out.d(head + g + 8) = diagonal[1];
+    if (share.rank == 0 && warp == 0 && lane < kTile && head + lane > 0)
+      out.e(head + lane - 1) = off_diagonal;
   }
 
   // Gives the matrix warps the finished panel. A cluster gathers it through L2, which carries more
@@ -326,18 +359,22 @@ struct VectorWarp {
         if (tile >= round_up(share.size, 4)) continue;
 #pragma unroll
         for (int piece = lane; piece < kPanelPieces; piece += 32)
-          cluster_panel[tile * kPanelPieces + piece] = reinterpret_cast<uint4*>(shared.panel[warp_tile(q)])[piece];
+          cluster_panel[tile * kPanelPieces + piece] =
+              reinterpret_cast<uint4*>(shared.panel[warp_tile(q)])[piece];
       }
       fence_acq_rel();
       __syncwarp();
-      expect(kPanelSignal, share.cluster * kVectorWarps * 4);
-      if (lane < share.cluster) post(peer_of_lane, offset_of(&shared.tokens[share.rank * kVectorWarps + warp]), 0u, kPanelSignal);
+      expect(kPanelSignal, kBlocks * kVectorWarps * 4);
+      post<32>(lane, offset_of(&shared.tokens[share.rank * kVectorWarps + warp]), 0u, kPanelSignal,
+               true);
       mbarrier_wait_cluster(&shared.signals[kPanelSignal], parity);
 
-      // Each thread keeps 8 pieces, 16 tiles in all, on their way.
-      constexpr int kAhead = 8, kPerWindow = Layout::kWindow / 2;
+      // Two windows are on their way at a time.
+      constexpr int kAhead = Layout::kWindow, kPerWindow = Layout::kWindow / 2;
       const int thread = warp * 32 + lane, last = max(round_up(share.size, 4) / 2 - 1, 0);
-      const auto fetch = [&](int pair) { return __ldcg(cluster_panel + min(pair, last) * kVectorThreads + thread); };
+      const auto fetch = [&](int pair) {
+        return __ldcg(cluster_panel + min(pair, last) * kVectorThreads + thread);
+      };
       uint4 ahead[kAhead];
 #pragma unroll
       for (int i = 0; i < kAhead; ++i) ahead[i] = fetch(i);
@@ -356,7 +393,7 @@ struct VectorWarp {
   }
 
   __device__ __forceinline__ int live_rows() const {
-    return (share.size - 1) / (share.cluster * kMatrixWarps) + 1;
+    return (share.size - 1) / (kBlocks * kMatrixWarps) + 1;
   }
 
   __device__ __forceinline__ void run() {
@@ -366,7 +403,8 @@ struct VectorWarp {
       begin_panel(kCount);
       float next[kCount];
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) next[i] = first_head > 0 && depth<kCount>(i) >= 0 ? out.x(first_row + row_step(i)) : 0.0f;
+      for (int i = 0; i < kCount; ++i)
+        next[i] = first_head > 0 && depth<kCount>(i) >= 0 ? out.x(first_row + row_step(i)) : 0.0f;
       if (unit_offset && lane == 0) at<uint16_t>(unit_offset) = 0x3c00;
       publish<kRows>(next);
     });

@@ -1,0 +1,70 @@
+// Blocked Householder reduction with the matrix on chip in fp16, by one block or a cluster.
+//
+// A panel is 16 steps, whose heads make up one tile. Within it the matrix stays as it is, and
+// products are corrected by the panel U, which holds the pairs (v, w) of the steps so far in fp16.
+// One tensor-core pass a step gives both A x and the head's column, as two columns of one operand.
+// The matrix is rounded once a panel.
+//
+// Eight matrix warps do nothing but the passes and the panel's update, with nearly all registers
+// full of tiles. Four vector warps do the rest, most of it while the pass runs. In a cluster a step
+// waits for two exchanges, of x and of v.y: stores to peers, counted on mbarriers. Each exchange
+// separates the readers of the other's buffers from their next writers.
+#pragma once
+#include "reduce_matrix.cuh"
+#include "reduce_vector.cuh"
+
+// One launch's work. With side the matrix's tiles rounded up to a multiple of 4:
+struct BlockedRange {
+  const float* scale;      // Zero for a matrix that is not to be reduced.
+  Tile* tiles;             // (batch, side, side, 32).
+  uint4* panels;           // (batch, side) of PanelTile, through which a cluster shares its panel.
+  int n, size, size_left;  // The size left is a multiple of 4.
+};
+
+template <class Layout>
+__global__ void __launch_bounds__(kThreads, Layout::kResident)
+    reduce_blocked_kernel(BlockedRange range, Reduction<__half> out) {
+  using Shared = BlockedShared<Layout>;
+  constexpr int kBlocks = Layout::kBlocks;
+  const int64_t matrix = blockIdx.x / kBlocks;
+  if (range.scale[matrix] == 0.0f) return;
+
+  // Dead rows and columns meet only zeros, but must not be NaN.
+  for (int i = threadIdx.x; i < sizeof(Shared) / sizeof(uint4); i += kThreads)
+    dynamic_smem<uint4>()[i] = make_uint4(0, 0, 0, 0);
+  __syncthreads();
+  Shared& shared = *dynamic_smem<Shared>();
+  if constexpr (kBlocks > 1) {
+    if (threadIdx.x < kSignals)
+      mbarrier_init(&shared.signals[threadIdx.x], threadIdx.x == kOperandSignal ? kVectorWarps : 1);
+    mbarrier_init_fence();
+    cluster_sync();
+  }
+
+  const BlockShare<Layout> share{int(blockIdx.x % kBlocks), ceil_div(range.n, kTile), range.size,
+                                 range.size_left};
+  const int side = round_up(share.all_tiles, 4), lane = pinned(threadIdx.x % 32) & 31;
+  // The shuffle tells the compiler that branches on the warp's index do not diverge.
+  const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0) & 15;
+  // A scheduler's three warps start with 168 registers each.
+  constexpr int kMatrixRegisters = 208, kVectorRegisters = 3 * 168 - 2 * kMatrixRegisters;
+  if (warp < kMatrixWarps) {
+    if constexpr (Layout::kResident == 1) claim_registers<kMatrixRegisters>();
+    Tile held[Layout::kHeld];
+    Tile* far = range.tiles + (matrix * side + share.tile_of(warp)) * side * 32 + lane;
+    MatrixWarp<Layout> own{shared, share, warp, lane, far, kMatrixWarps * kBlocks * side * 32,
+                           held};
+    own.load();
+    own.run();
+    own.store();
+  } else {
+    if constexpr (Layout::kResident == 1) keep_registers<kVectorRegisters>();
+    const float dot_scale = float(1 << 28) / range.n;  // |v.y| <= |v|^2 |A| < 4n.
+    float x[VectorWarp<Layout>::kOwn] = {}, diagonal[2] = {};
+    uint4* panel = range.panels + matrix * side * kPanelPieces;
+    VectorWarp<Layout> own{shared,    share, out.of(matrix), panel, warp % kVectorWarps, lane,
+                           dot_scale, x,     diagonal};
+    own.run();
+  }
+  if constexpr (kBlocks > 1) cluster_arrive_relaxed(), cluster_wait();
+}
