@@ -1,4 +1,4 @@
-"""Fresh, contiguous outputs for calls so short that allocating them is a third of their time."""
+"""Fresh, contiguous outputs for calls so short that the host's time decides."""
 
 import torch
 

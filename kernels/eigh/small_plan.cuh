@@ -66,6 +66,7 @@ struct Plan {
     alignas(16) Square<R> vectors;       // Eigenvectors of the tridiagonal matrix, in columns.
     alignas(16) T column[kVectorLength], image[kVectorLength];  // This step's x and A v.
     Step steps[N];
+    uint64_t handovers[kUnrolled ? N / 4 + 1 : 1];  // mbarriers, for the following warp.
     Spectrum<R, N> spectrum;
     unsigned char counts[kThreads];  // Of the first round of multisection.
     unsigned scratch[Threads::kWarps];

@@ -28,8 +28,8 @@ template <class P>
 constexpr int kSkippedSteps = kIsComplex<typename P::Scalar> ? 0 : 1;
 
 // The following warp takes the reflectors in groups: step 1, steps 2 to 5, and so on, so that the
-// last group is short. Each group has a named barrier of its own, and the reduction never waits.
-__device__ __forceinline__ int handover_barrier(int h) { return 1 + (h + 2) / 4; }
+// last group is short. Each group has an mbarrier of its own, and the reduction never waits.
+__device__ __forceinline__ int group_of(int h) { return (h + 2) / 4; }
 __device__ __forceinline__ bool opens_group(int h) { return h == 1 || h % 4 == 2; }
 
 // One thread's part of the reduction. In a step, slots kFirst ... kEnd - 1 of `row` are unfinished.
@@ -130,10 +130,7 @@ struct Reduction {
   __device__ __forceinline__ void run_unrolled(int order) {
     const bool last = h == P::N - 1 || (h % 8 == 7 && h == order - 1);
     if (!last) step<h, P::N>(h);
-    if (last || opens_group(h + 1)) {
-      __syncwarp();
-      barrier_arrive(handover_barrier(h), 64);
-    }
+    if (last || opens_group(h + 1)) mbarrier_arrive(&w.handovers[group_of(h)]);
     if (last) finish<h>(h);
     else if constexpr (h < P::N - 1) run_unrolled<h + 1>(order);
   }
@@ -156,6 +153,14 @@ struct Reduction {
     else finish<0>(order - 1);
   }
 };
+
+// The whole team calls this, and then passes a sync, before the reduction.
+template <class P>
+__device__ __forceinline__ void prepare_reduction(typename P::Workspace& w) {
+  const int rank = P::Threads::rank();
+  if (rank < P::N) w.steps[rank] = {0, 0, 0};
+  if (P::kUnrolled && rank <= group_of(P::N - 1)) mbarrier_init(&w.handovers[rank], 32);
+}
 
 // Takes w.input times `scale` to w.reflectors and w.steps. The first kRowThreads threads call.
 template <class P>
@@ -184,7 +189,7 @@ __device__ __forceinline__ void accumulate_reflectors(typename P::Workspace& w, 
     constexpr int kFirst = decltype(first)::value, kWidth = kSlots - kFirst;
 #pragma unroll 1
     for (int h = max(kFirst * kParts, 1); h < min((kFirst + P::kStage) * kParts, steps_end); ++h) {
-      if (P::kUnrolled && opens_group(h)) barrier_sync(handover_barrier(h), 64);
+      if (P::kUnrolled && opens_group(h)) mbarrier_wait(&w.handovers[group_of(h)], 0);
       const auto v = load_pack<kWidth>(w.reflectors[h] + part * P::kPartStride + kFirst);
       const T weight = -w.steps[h].tau * lane_sum<kParts>(interleaved_sum<kWidth, T>(
                            [&](int j, T sum) { return mul_add(row[kFirst + j], v[j], sum); }));

@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(P::Threads::kBlockThreads, P::kMinBlocks)
   const bool spare = Threads::in_grid() >= problem.batch;
   const int64_t matrix = spare ? 0 : Threads::in_grid();
 
-  if (rank < P::N) w.steps[rank] = {0, 0, 0};
+  prepare_reduction<P>(w);
   const Survey survey = load_matrix<P>(w, problem.a + matrix * n * n, n, problem.upper);
   // The shuffle tells the compiler that a warp's lanes all have one role.
   const int role = P::kUnrolled ? __shfl_sync(kFullWarp, rank / P::kRowThreads, 0) : 0;
