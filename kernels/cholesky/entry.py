@@ -13,10 +13,10 @@ finish_builds()
 
 # The largest n of each kernel that gives a matrix to a part of a warp or to a thread block.
 TINY_LIMIT = 40
-ONCHIP_LIMIT = 256
-SPILLED_LIMIT = 447
+ONCHIP_LIMIT = 288
+SPILLED_LIMIT = 352
 # Smaller batches are faster in tiles, which spread a matrix over several SMs.
-_SPILLED_BATCH = 24
+_SPILLED_BATCH = 48
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:

@@ -1,11 +1,11 @@
-// Cholesky factors of matrices up to 448 x 448, each by one thread block or two.
+// Cholesky factors of matrices up to 352 x 352, each by one thread block or two.
 //
 // The matrix is cut into 16 x 16 blocks and factored left-looking; warp i owns block row i. For
 // each column p left of the diagonal, the warp subtracts the products of the finished columns,
 // multiplies by the transposed inverse of diagonal block p, and takes the result's square from its
 // own diagonal block. Then it factors and inverts that block, writes its zeros, and is done. A warp
 // waits only for the row that it needs next. Blocks wait in shared memory as they came, until their
-// result replaces them. Above 256 there is no room for that, and results spill to global memory.
+// result replaces them. Above 288 there is no room for that, and results spill to global memory.
 //
 // Where SMs would stand idle, a pair of them shares a matrix: the first takes the upper rows and
 // copies them to the second as they finish. The warps without a row do the copying and the zeros.
@@ -28,7 +28,7 @@ constexpr int kBlockBytes = 2 * kPlaneBytes;
 // kNarrow has few registers, so that eight matrices share an SM.
 enum Mode { kNarrow, kWide, kPaired, kSpilled };
 template <Mode kMode>
-constexpr int kMaxRows = kMode == kNarrow ? 4 : kMode == kSpilled ? 28 : 16;
+constexpr int kMaxRows = kMode == kNarrow ? 4 : kMode == kSpilled ? 22 : 18;
 
 // Inverses are kept times this, and what they multiply is divided by it: both then suit fp16.
 constexpr float kInverseGain = 128.0f;
@@ -109,6 +109,13 @@ struct RowFactor {
 
   __device__ __forceinline__ PlainBlock* landing(int p) const {
     return shared.row(i) + (kMode == kSpilled ? 0 : p);
+  }
+
+  // Gives the rows past n their zeros.
+  __device__ __forceinline__ void clear_landings() const {
+#pragma unroll 1
+    for (int p = 0; p < i; ++p) landing(p)->row(0) = landing(p)->row(1) = float4{};
+    __syncwarp();
   }
 
   __device__ __forceinline__ void fetch(int p) const {
@@ -227,6 +234,7 @@ __global__ void __launch_bounds__(32 * kMaxRows<kMode>, kMode == kNarrow ? 8 : 1
 
   const GlobalRow<kWhole> global{a + corner, l + corner, n, row, shared.row(rows) + i};
   RowFactor<kMode, kWhole> work{shared, global, first_row(), i};
+  if (!kWhole && owner && i + 1 == rows) work.clear_landings();
   if (owner) work.fetch(0);
   if (lane_index() == 0) {
     mbarrier_init(&shared.row_ready[i], 1), mbarrier_init(&shared.inverse_ready[i], 1);
@@ -250,7 +258,14 @@ __global__ void __launch_bounds__(32 * kMaxRows<kMode>, kMode == kNarrow ? 8 : 1
     else if (threadIdx.x == 32 * upper_rows) forward_rows(shared, upper_rows);
     __syncwarp();
   }
-  if (!kInPairs || !owner) global.store_zeros(i + 1);
+  if (!kInPairs || !owner) {
+#pragma unroll 1
+    for (int p = i + 1; p < rows; ++p) {
+      // Memory is busiest during the first columns, so the zeros trail the factorisation.
+      if (!kInPairs) mbarrier_wait(&shared.row_ready[min(p + 1, rows - 1)], 0);
+      global.store_zeros(p);
+    }
+  }
 
   // The first of a pair stays until its copies have landed, and its stores precede any NaN.
   if (kInPairs) {
@@ -277,14 +292,14 @@ int launch_onchip(const float* a, float* l, void* spilled, int64_t batch, int n)
 
 }  // namespace
 
-// n is at most 256.
+// n is at most 288.
 extern "C" int factor_onchip(const float* a, float* l, int64_t batch, int n) {
   if (n <= kMaxRows<kNarrow> * kBlockSide) return launch_onchip<kNarrow>(a, l, nullptr, batch, n);
   if (n > 128 && 2 * batch <= sm_count()) return launch_onchip<kPaired>(a, l, nullptr, batch, n);
   return launch_onchip<kWide>(a, l, nullptr, batch, n);
 }
 
-// n is at most 448. `spilled` has a KiB for each 16 x 16 block on or below the diagonals.
+// n is at most 352. `spilled` has a KiB for each 16 x 16 block on or below the diagonals.
 extern "C" int factor_spilled(const float* a, float* l, void* spilled, int64_t batch, int n) {
   return launch_onchip<kSpilled>(a, l, spilled, batch, n);
 }

@@ -21,16 +21,14 @@ struct GlobalRow {
   int n, row;
   PlainBlock* staged;  // The warp's own; needed only if n is no multiple of 4.
 
-  // Starts copying a block left of the diagonal to a PlainBlock.
+  // Starts copying a block left of the diagonal to a PlainBlock, whose rows past n are left alone.
   __device__ __forceinline__ void fetch(uint32_t to, int column) const {
     const float* const from = a + kBlockSide * column;
     if constexpr (kWhole) {
 #pragma unroll
       for (int r = 0; r < 2; ++r) cp_async<16>(to + 16 * (32 * r + lane_index()), from + r * n);
     } else {
-      for_each_piece([&](int entry, int offset, bool inside) {
-        cp_async_zfill<4>(to + 4 * entry, from + (inside ? offset : -row * n), inside ? 4 : 0);
-      });
+      for_each_piece(from, [&](int entry, const float* at) { cp_async<4>(to + 4 * entry, at); });
     }
   }
 
@@ -64,35 +62,29 @@ struct GlobalRow {
 #pragma unroll
       for (int r = 0; r < 2; ++r) staged->row(r) = block.row(r);
       __syncwarp();
-      for_each_piece([&](int entry, int offset, bool inside) {
-        if (inside && lane_index() % kBlockSide < room) to[offset] = staged->entries[entry];
-      });
+      if (lane_index() % kBlockSide < room)
+        for_each_piece(to, [&](int entry, float* at) { *at = staged->entries[entry]; });
       __syncwarp();
     }
   }
 
-  // Fills the blocks from `column` on. The last row, which may reach past the matrix, has none.
+  // For a block right of the diagonal, which the last row does not have.
   __device__ __forceinline__ void store_zeros(int column) const {
-    if (kWhole || n % 4 == 0) {
-#pragma unroll 2
-      for (; column * kBlockSide < n; ++column) store(Block{}, column);
-    } else {
-      float* const first = l - lane_row() * n - lane_column();
-#pragma unroll 1
-      for (int c = column * kBlockSide + lane_index(); c < n; c += 32)
-#pragma unroll
-        for (int r = 0; r < kBlockSide; ++r) first[r * n + c] = 0.0f;
-    }
+    if (kWhole || n % 4 == 0) store(Block{}, column);
+    else if (kBlockSide * column + lane_index() % kBlockSide < n)
+      for_each_piece(l + kBlockSide * column, [](int, float* at) { *at = 0.0f; });
   }
 
-  // Calls visit(index in a PlainBlock, offset from the lane's first entry, is the row real).
-  template <class Visit>
-  __device__ __forceinline__ void for_each_piece(Visit visit) const {
-    const int lane = lane_index();
+  // Calls visit(index in a PlainBlock, place in the matrix) for the lane's floats in rows below n.
+  template <class Float, class Visit>
+  __device__ __forceinline__ void for_each_piece(Float* first, Visit visit) const {
+    const int lane = lane_index(), down = 2 * (lane / kBlockSide) - lane_row();
+    const int rows_left = n - row - down;
+    first += down * n + lane % kBlockSide - lane_column();
 #pragma unroll
-    for (int piece = 0; piece < 8; ++piece) {
-      const int down = 4 * (piece % 4) + 2 * (lane / kBlockSide) + piece / 4 - lane_row();
-      visit(32 * piece + lane, down * n + lane % kBlockSide - lane_column(), row + down < n);
+    for (int r = 0; r < kBlockSide; r += 4, first += 4 * n) {
+      if (r < rows_left) visit(8 * r + lane, first);
+      if (r + 1 < rows_left) visit(128 + 8 * r + lane, first + n);
     }
   }
 };

@@ -23,18 +23,8 @@ BOARD_SHAPES = [
     *[(2, 2048), (8, 2048), (1, 4096), (2, 4096), (1, 8192)],
 ]
 LARGE_BOUNDARIES = [
-    *[
-        (66, 256),
-        (67, 256),
-        (9, 257),
-        (24, 257),
-        (200, 447),
-        (9, 447),
-        (9, 448),
-        (9, 513),
-        (33, 512),
-    ],
-    *[(3, 1025), (1, 4097)],
+    *[(66, 287), (67, 288), (47, 289), (48, 289), (48, 352), (48, 353), (9, 447), (9, 448)],
+    *[(9, 513), (33, 512), (3, 1025), (1, 4097)],
 ]
 
 
@@ -92,7 +82,7 @@ def test_small_rows_are_as_accurate_as_large_ones(batch, n, device):
         assert residual.abs().max() < (32 * EPSILON if n <= ONCHIP_LIMIT else 2e-3)
 
 
-@pytest.mark.parametrize("n", [3, 32, 40, 270])
+@pytest.mark.parametrize("n", [3, 32, 48, 290])
 @pytest.mark.parametrize("scale", [2.0**-130, 2.0**125])
 def test_both_ends_of_the_float_range(n, scale, device):
     a = (make_matrix("tridiagonal", n, 0, device).double() * scale).float()[None]
