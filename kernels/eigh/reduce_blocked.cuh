@@ -13,12 +13,14 @@
 #include "reduce_matrix.cuh"
 #include "reduce_vector.cuh"
 
-// One launch's work. With side the matrix's tiles rounded up to a multiple of 4:
+// One launch's work. The reduction from `size` tiles on is cut into slices, which end at multiples
+// of 4, and item s * batch + b is slice s of matrix b. Below, side is a matrix's tiles, rounded up
+// to a multiple of 4.
 struct BlockedRange {
-  const float* scale;      // Zero for a matrix that is not to be reduced.
-  Tile* tiles;             // (batch, side, side, 32).
-  uint4* panels;           // (batch, side) of PanelTile, through which a cluster shares its panel.
-  int n, size, size_left;  // The size left is a multiple of 4.
+  const float* scale;  // Zero for a matrix that is not to be reduced.
+  Tile* tiles;         // (batch, side, side, 32).
+  uint4* panels;       // (batch, side) of PanelTile, through which a cluster shares its panel.
+  int batch, n, size, slice_tiles, first_item;
 };
 
 template <class Layout>
@@ -26,7 +28,9 @@ __global__ void __launch_bounds__(kThreads, Layout::kResident)
     reduce_blocked_kernel(BlockedRange range, Reduction<__half> out) {
   using Shared = BlockedShared<Layout>;
   constexpr int kBlocks = Layout::kBlocks;
-  const int64_t matrix = blockIdx.x / kBlocks;
+  const int item = range.first_item + blockIdx.x / kBlocks;
+  const int slice_start = round_up(range.size, 4) - item / range.batch * range.slice_tiles;
+  const int64_t matrix = item % range.batch;
   if (range.scale[matrix] == 0.0f) return;
 
   // Dead rows and columns meet only zeros, but must not be NaN.
@@ -41,8 +45,8 @@ __global__ void __launch_bounds__(kThreads, Layout::kResident)
     cluster_sync();
   }
 
-  const BlockShare<Layout> share{int(blockIdx.x % kBlocks), ceil_div(range.n, kTile), range.size,
-                                 range.size_left};
+  const BlockShare<Layout> share{int(blockIdx.x % kBlocks), ceil_div(range.n, kTile),
+                                 min(range.size, slice_start), slice_start - range.slice_tiles};
   const int side = round_up(share.all_tiles, 4), lane = pinned(threadIdx.x % 32) & 31;
   // The shuffle tells the compiler that branches on the warp's index do not diverge.
   const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0) & 15;

@@ -5,8 +5,8 @@
 // the leading corner, and each size of that corner has its own unrolled loop.
 //
 // A step makes one pass over the registers, which applies the previous reflector and multiplies by
-// x, and one exchange, of y and the head's column. Every thread then works out w and the next x
-// for its own rows and columns.
+// x, and one exchange, of that product and the head's column. Every thread then works out w and the
+// next x for its own rows and columns.
 #include "../common/launch.cuh"
 #include "../common/scatter.cuh"
 #include "../common/sync.cuh"
@@ -30,7 +30,7 @@ struct UnblockedReducer {
   static_assert(kOwn <= kSide && kOwn <= kPitch);
 
   struct alignas(16) Mail {
-    float y[kSide * kPitch], column[kSide * kPitch], dots[round_up(kAllWarps, 4)];
+    float product[kSide * kPitch], column[kSide * kPitch], dots[round_up(kAllWarps, 4)];
   };
   struct Shared {
     Mail mail[2];  // By the parity of the step, as a thread may be one step ahead of another.
@@ -46,6 +46,18 @@ struct UnblockedReducer {
   int row, column, last_step, steps_done = 0;
   float a[kOwn][kOwn];
   Side rows, columns;
+  // A thread also stores the results for one place.
+  float diagonal = 0.0f, off_diagonal = 0.0f, *v_out;
+
+  __device__ __forceinline__ UnblockedReducer(Shared& shared, Reduction<float> out, int thread,
+                                              int last_step)
+      : shared(shared),
+        out(out),
+        row(thread / kSide),
+        column(thread % kSide),
+        last_step(last_step) {}
+
+  __device__ __forceinline__ int place() const { return kSide * row + column; }
 
   template <class Value>
   __device__ __forceinline__ void post(Value* place, Value value) {
@@ -73,23 +85,31 @@ struct UnblockedReducer {
     a[i][j] = fmaf(-rows.w[i], columns.v[j], fmaf(-rows.v[i], columns.w[j], a[i][j]));
   }
 
+  // What a step's scalars make of p = A x and the head's column c.
+  struct Weights {
+    float w_of_p, w_of_c, w_of_v, x_of_v, x_of_w;
+  };
+
   template <int kLive>
-  __device__ __forceinline__ void advance(Side& side, int own, const Mail& mail, float shift,
-                                          float w_head, float v_head) {
+  __device__ __forceinline__ void advance(Side& side, int own, int head, const Mail& mail,
+                                          const Reflector& h, const Weights& weights) {
 #pragma unroll
     for (int quad = 0; quad < kLive; quad += 4) {
-      const float4 y4 = *reinterpret_cast<const float4*>(mail.y + own * kPitch + quad);
+      const float4 p4 = *reinterpret_cast<const float4*>(mail.product + own * kPitch + quad);
       const float4 c4 = *reinterpret_cast<const float4*>(mail.column + own * kPitch + quad);
-      const float y[] = {y4.x, y4.y, y4.z, y4.w}, c[] = {c4.x, c4.y, c4.z, c4.w};
+      const float p[] = {p4.x, p4.y, p4.z, p4.w}, c[] = {c4.x, c4.y, c4.z, c4.w};
 #pragma unroll
       for (int i = quad; i < quad + 4 && i < kLive; ++i) {
-        side.w[i] = fmaf(-shift, side.v[i], y[i - quad]);
-        side.x[i] = fmaf(-v_head, side.w[i], fmaf(-w_head, side.v[i], c[i - quad]));
+        side.v[i] = i == kLive - 1 && own == head ? h.head : h.scale * side.x[i];
+        side.w[i] = fmaf(weights.w_of_v, side.v[i],
+                         fmaf(weights.w_of_c, c[i - quad], weights.w_of_p * p[i - quad]));
+        side.x[i] = fmaf(weights.x_of_w, side.w[i], fmaf(weights.x_of_v, side.v[i], c[i - quad]));
       }
     }
   }
 
-  // The step whose head is at place kSide * (kLive - 1) + head.
+  // The step whose head is at place kSide * (kLive - 1) + head. Nothing before the exchange waits
+  // for the norm: v.Av follows from x.Ax and the heads of p and c.
   template <int kLive>
   __device__ __forceinline__ void step(int head) {
     constexpr int kLast = kLive - 1;
@@ -99,73 +119,60 @@ struct UnblockedReducer {
     const float alpha = __shfl_sync(kFullWarp, columns.x[kLast], head, kSide);
     if (column >= head) columns.x[kLast] = 0.0f;
     if (row >= head) rows.x[kLast] = 0.0f;
-    float tail_squared = 0.0f;
+    float tail_squared = 0.0f, dot = 0.0f, product[kLive] = {};
 #pragma unroll
     for (int j = 0; j < kLive; ++j) tail_squared = fmaf(columns.x[j], columns.x[j], tail_squared);
     const Reflector h = make_reflector<float>(alpha, warp_sum<kSide>(tail_squared));
-
-    float y[kLive];
 #pragma unroll
     for (int i = 0; i < kLive; ++i) {
-      y[i] = 0.0f;
 #pragma unroll
       for (int j = 0; j < kLive; ++j) {
         apply_reflector(i, j);
-        y[i] = fmaf(a[i][j], columns.x[j], y[i]);
+        product[i] = fmaf(a[i][j], columns.x[j], product[i]);
       }
+      dot = fmaf(rows.x[i], product[i], dot);
     }
 
-    // From here y is tau A v.
+    dot = warp_sum(dot);
+    scatter_sums<kSide, kLive>(product, lane);
 #pragma unroll
-    for (int i = 0; i < kLive; ++i)
-      rows.v[i] = h.scale * rows.x[i], columns.v[i] = h.scale * columns.x[i];
-    if (row == head) rows.v[kLast] = h.head;
-    if (column == head) columns.v[kLast] = h.head;
-    const float tail_weight = h.tau * h.scale, head_weight = column == head ? h.tau * h.head : 0.0f;
-    float dot = 0.0f;
-#pragma unroll
-    for (int i = 0; i < kLive; ++i) {
-      y[i] = fmaf(head_weight, a[i][kLast], tail_weight * y[i]);
-      dot = fmaf(rows.v[i], y[i], dot);
-    }
-    if (row == head) {
-#pragma unroll
-      for (int j = 0; j < kLive; j += 4) {
-        const auto entry = [&](int k) { return a[kLast][k < kLast ? k : kLast]; };
+    for (int j = 0; j < kLive; j += 4) {
+      const auto entry = [&](int k) { return a[kLast][k < kLast ? k : kLast]; };
+      if (row == head)
         post(reinterpret_cast<float4*>(mail.column + column * kPitch + j),
              make_float4(entry(j), entry(j + 1), entry(j + 2), entry(j + 3)));
-      }
     }
-    dot = warp_sum(dot);
-    scatter_sums<kSide, kLive>(y, lane);
-    if (column < kLive) post(mail.y + row * kPitch + column, y[0]);
+    if (column < kLive) post(mail.product + row * kPitch + column, product[0]);
     if (lane == 0) post(mail.dots + row * kSide / 32, dot);
-    if (row == (head + kSide / 2) % kSide && this_step > 0) {
-      float* v = out.reflectors + (this_step - 1) * out.m + last_step - column;
-#pragma unroll
-      for (int j = 0; j < kLive; ++j)
-        if (j < kLast || column <= head) v[-kSide * j] = columns.v[j];
-    }
     await_mail(4 * (kSide * (kLive + round_up(kLive, 4)) + kAllWarps));
 
+    const float p_head = mail.product[head * kPitch + kLast];
+    const float c_head = mail.column[head * kPitch + kLast];
     if constexpr (kAllWarps == 2) {
       dot = mail.dots[0] + mail.dots[1];
     } else {
-      dot = 0.0f;
 #pragma unroll
       for (int i = 0; i < kAllWarps; i += 4) {
         const float4 part = *reinterpret_cast<const float4*>(mail.dots + i);
-        dot += (part.x + part.y) + (part.z + part.w);
+        dot = (i ? dot + (part.x + part.y) : part.x + part.y) + (part.z + part.w);
       }
     }
-    const float shift = 0.5f * h.tau * dot;
-    const float w_head = fmaf(-shift, h.head, mail.y[head * kPitch + kLast]);
-    advance<kLive>(columns, column, mail, shift, w_head, h.head);
-    advance<kLive>(rows, row, mail, shift, w_head, h.head);
-    if (row == head && column == head) {
-      out.d(this_step) = columns.x[kLast];
-      if (this_step > 0) out.e(this_step - 1) = h.beta;
-    }
+    const float y_head = fmaf(h.scale, p_head, h.head * c_head);
+    const float v_dot_y = fmaf(h.scale, h.scale * dot, h.head * fmaf(h.scale, p_head, y_head));
+    const float w_of_v = -0.5f * h.tau * h.tau * v_dot_y;
+    const Weights weights{h.tau * h.scale, h.tau * h.head, w_of_v,
+                          -fmaf(w_of_v, h.head, h.tau * y_head), -h.head};
+    advance<kLive>(columns, column, head, mail, h, weights);
+    advance<kLive>(rows, row, head, mail, h, weights);
+
+    // Row j of the threads has part j of v to store. With == the compiler would index by row.
+    float part = columns.v[0];
+#pragma unroll
+    for (int j = 1; j < kLive; ++j) part = row >= j ? columns.v[j] : part;
+    const int below = kSide * kLast + head - place();
+    if (this_step > 0 && below >= 0) *v_out = part;
+    v_out += out.m;
+    if (below == 0) diagonal = fmaf(2.0f * h.head, weights.x_of_v, c_head), off_diagonal = h.beta;
     ++steps_done;
   }
 
@@ -187,12 +194,22 @@ struct UnblockedReducer {
 #pragma unroll
       for (int j = 0; j < kOwn; ++j) {
         const int k = size - 1 - kSide * j - column;
-        a[i][j] = min(r, k) < 0 ? 0.0f : scale * source[max(r, k) * size + min(r, k)];
+        const bool is_lower = j > i || (j == i && column >= row);
+        const int low = is_lower ? k : r, high = is_lower ? r : k;
+        a[i][j] = low < 0 ? 0.0f : scale * source[unsigned(high * size + low)];
       }
     }
+    v_out = out.reflectors + (last_step - size) * out.m + last_step - place();
   }
 
-  __device__ __forceinline__ void store(float* rest, int size) {
+  __device__ __forceinline__ void store_results(int size, int size_left) const {
+    const int step = last_step - place();
+    if (place() < size_left || place() >= size) return;
+    out.d(step) = diagonal;
+    if (step > 0) out.e(step - 1) = off_diagonal;
+  }
+
+  __device__ __forceinline__ void store_rest(float* rest, int size) {
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
       const int r = size - 1 - kSide * i - row;
@@ -217,8 +234,7 @@ __global__ void __launch_bounds__(UnblockedReducer<kSide, kOwn>::kThreads, kResi
   if (scale == 0.0f) return;
 
   const int thread = blockIdx.x % Reducer::kCluster * Reducer::kThreads + threadIdx.x;
-  Reducer reducer{shared, out.of(matrix), thread / kSide, thread % kSide,
-                  range.first_step + range.size - 1};
+  Reducer reducer(shared, out.of(matrix), thread, range.first_step + range.size - 1);
   reducer.load(range.source + matrix * range.size * range.size, range.size,
                range.first_step == 0 ? scale : 1.0f);
   if constexpr (Reducer::kCluster > 1) {
@@ -227,8 +243,9 @@ __global__ void __launch_bounds__(UnblockedReducer<kSide, kOwn>::kThreads, kResi
     cluster_sync();
   }
   reducer.template run<kOwn>(range.size, range.size_left);
+  reducer.store_results(range.size, range.size_left);
   if (range.size_left)
-    reducer.store(range.rest + matrix * range.size_left * range.size_left, range.size_left);
+    reducer.store_rest(range.rest + matrix * range.size_left * range.size_left, range.size_left);
   if constexpr (Reducer::kCluster > 1) cluster_sync();
 }
 

@@ -292,7 +292,7 @@ struct VectorWarp {
     const float shift_unit = 0.5f * h.tau * h.tau * fast_rcp(dot_scale), head_tau = h.head * h.tau;
 
     barrier_sync(kPassDone, kThreads);
-    float dot = 0.0f;
+    float dot = (lane - 15.5f) / 32;  // Dither, or lanes with equal parts would all round one way.
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const float4 both = shared.results[i / 2][warp][g][lane % 4];

@@ -123,3 +123,9 @@ def test_a_matrix_with_no_scale_is_skipped(precise, device):
     assert not d[1].any()
     assert not e[1].any()
     assert backward_error(a[::2], (d[::2], e[::2], reflectors[::2])).max() < fp16_error(80)
+
+
+@pytest.mark.parametrize("n", [500, 600])
+def test_matrices_take_turns_where_a_wave_would_be_nearly_empty(n, device):
+    a = symmetric(count_sms(device) // (1 if n <= 512 else 4) + 1, n, device)
+    assert backward_error(a, reduce(a, False)).max() < fp16_error(n)
