@@ -62,9 +62,6 @@ struct Batch {
   __device__ float largest_value(int matrix) const {
     return fmaxf(-value(matrix, 0), value(matrix, n - 1));
   }
-  __device__ float entry(int64_t matrix, int i, int j) const {
-    return a[matrix * n * n + max(i, j) * n + min(i, j)];
-  }
 };
 
 // By one warp.
@@ -87,10 +84,6 @@ __device__ __forceinline__ void screen(const Batch& batch, int matrix) {
   if (threadIdx.x % 32 != 0) return;
   batch.passes[matrix] = fmaxf(reduction + kVectorError * distance, coherent) > allowed;
   batch.closing[matrix] = false;
-}
-
-__device__ __forceinline__ void store_pair(__half* at, float x, float y) {
-  *reinterpret_cast<uint32_t*>(at) = pack_half2(x, y);
 }
 
 // The steps of a pass, each for one tile.
@@ -129,107 +122,127 @@ struct Refiner {
     return int64_t(tile.matrix) * batch.m + row;
   }
 
-  // Loads and then stores the pairs of neighbours in a tile. A warp takes 8 x 8 entries at a
-  // time, so that both they and their mirror image fill whole sectors.
-  template <class Load, class Store>
-  __device__ __forceinline__ void copy_tile(Tile tile, Load load, Store store) const {
-    const int m = batch.m, first = tile.left + threadIdx.x % 4 * 2;
-    for (int row = tile.top + threadIdx.x / 4; row < min(tile.top + kTile, m); row += kThreads / 4) {
-      float2 pairs[kTile / 8];
-#pragma unroll
-      for (int j = 0; j < kTile / 8; ++j) pairs[j] = load(row, min(first + 8 * j, m - 2));
-#pragma unroll
-      for (int j = 0; j < kTile / 8; ++j)
-        if (first + 8 * j < m) store(row, first + 8 * j, pairs[j]);
-    }
-  }
-
-  // planes = scale (A - shift I).
+  // planes = scale (A - shift I), from the tile of the lower triangle that is or mirrors this one.
   __device__ __forceinline__ void split_matrix(Tile tile) const {
-    const int n = batch.n, m = batch.m;
+    const int n = batch.n, m = batch.m, top = max(tile.top, tile.left), left = min(tile.top, tile.left);
     const float scale = batch.scale[tile.matrix], shift = batch.shift[tile.matrix];
-    __half* planes = batch.planes + int64_t(tile.matrix) * 2 * m * m;
-    const auto framed = [&](int i, int j) {
-      const float entry = batch.entry(tile.matrix, min(i, n - 1), min(j, n - 1));
-      return max(i, j) < n ? scale * (entry - (i == j ? shift : 0.0f)) : 0.0f;
-    };
-    copy_tile(tile, [&](int i, int j) { return make_float2(framed(i, j), framed(i, j + 1)); },
-              [&](int i, int j, float2 pair) {
-      const SplitHalf2 parts = split_half2(pair.x, pair.y, 1.0f);
-      *reinterpret_cast<uint32_t*>(planes + i * m + j) = parts.high;
-      *reinterpret_cast<uint32_t*>(planes + (m + i) * m + j) = parts.low;
-    });
+    const float* a = batch.a + int64_t(tile.matrix) * n * n;
+    auto& square = multiplier.shared.square;
+    __syncthreads();
+#pragma unroll 16
+    for (int i = threadIdx.x; i < kTile * kTile; i += kThreads) {
+      const int row = top + i / kTile, column = left + i % kTile;
+      const bool stored = row < n && column <= row;
+      cp_async_zfill<4>(&square[i / kTile][i % kTile], a + (stored ? row * n + column : 0), 4 * stored);
+    }
+    cp_async_wait_all();
+    __syncthreads();
+    for (int i = 0; i < TileMultiplier::kOwnRows; ++i) {
+      const int row = tile.top + multiplier.own_row(i), first = tile.left + multiplier.own_column();
+      if (row >= m || first >= m) break;
+      const Quad entries = Quad::of([&](int j) {
+        const float entry = square[max(row, first + j) - top][min(row, first + j) - left];
+        return scale * (row == first + j && row < n ? entry - shift : entry);
+      });
+      __half* high = batch.planes + (int64_t(tile.matrix) * 2 * m + row) * m + first;
+      entries.store(high);
+      Quad::of([&](int j) { return entries.at[j] - round_to_half(entries.at[j]); }).store(high + m * m);
+    }
   }
 
   // X = the previous pass's result.
   __device__ __forceinline__ void round_result(Tile tile) const {
-    const auto at = [&](int i, int j) { return row_index(tile, i) * batch.m + j; };
-    copy_tile(tile, [&](int i, int j) { return *reinterpret_cast<float2*>(batch.result + at(i, j)); },
-              [&](int i, int j, float2 x) { store_pair(batch.rows + at(i, j), x.x, x.y); });
+    for (int i = 0; i < TileMultiplier::kOwnRows; ++i) {
+      const int row = tile.top + multiplier.own_row(i);
+      if (row >= batch.m || tile.left + multiplier.own_column() >= batch.m) break;
+      const int64_t at = multiplier.offset(tile, row);
+      Quad(*reinterpret_cast<const Quad*>(batch.result + at)).store(batch.rows + at);
+    }
+  }
+
+  // Each lane loads something for one of its warp's rows, and of_row hands it to the others.
+  __device__ int row_of_lane(Tile tile) const {
+    return min(tile.top + multiplier.own_row(threadIdx.x % TileMultiplier::kOwnRows), batch.m - 1);
+  }
+  template <class T>
+  __device__ static T of_row(T loaded, int row) {
+    return __shfl_sync(kFullWarp, loaded, row % kTile / kWarps);
   }
 
   // first = R, second = -E / 2.
   __device__ __forceinline__ void measure(Tile tile) {
     const float weight = kResidualScale / batch.largest_value(tile.matrix);
-    multiplier.product<kTransposed>(tile, maps.rows, maps.planes, 2, batch.rows,
-                                    [&](int row, int column, int64_t at, float2 image, float2 x) {
-      const float value = batch.value(tile.matrix, row);
-      store_pair(batch.first + at, weight * (image.x - value * x.x), weight * (image.y - value * x.y));
-      if (column == 0) batch.leftovers[row_index(tile, row)] = 0;
+    const float values = batch.value(tile.matrix, row_of_lane(tile));
+    if (tile.left == 0) batch.leftovers[row_index(tile, row_of_lane(tile))] = 0;
+    multiplier.multiply<kTransposed>(tile, maps.rows, maps.planes, 2);
+    multiplier.for_rows(tile, batch.rows, [&](int row, int64_t at, Quad image, Quad x) {
+      const float value = of_row(values, row);
+      if (at < 0) return;
+      Quad::of([&](int j) { return weight * (image.at[j] - value * x.at[j]); }).store(batch.first + at);
     });
-    multiplier.product<kTransposed>(tile, maps.rows, maps.rows, 1, nullptr,
-                                    [&](int row, int column, int64_t at, float2 gram, float2) {
-      store_pair(batch.second + at, ((row == column) - gram.x) / 2, ((row == column + 1) - gram.y) / 2);
+    multiplier.multiply<kTransposed>(tile, maps.rows, maps.rows);
+    multiplier.for_rows(tile, nullptr, [&](int row, int64_t at, Quad gram, Quad) {
+      const int diagonal = row - tile.left - multiplier.own_column();
+      if (at < 0) return;
+      Quad::of([&](int j) { return ((j == diagonal) - gram.at[j]) / 2; }).store(batch.second + at);
     });
   }
 
   // second = C, spare = (C - E) / 2.
   __device__ __forceinline__ void rotate(Tile tile) {
-    const float largest = batch.largest_value(tile.matrix), allowed = batch.allowed(tile.matrix);
+    multiplier.multiply<kTransposed>(tile, maps.first, maps.rows);
+    const float largest = batch.largest_value(tile.matrix);
     const int halvings = batch.closing[tile.matrix] ? 0 : min(pass, kHalvings);
     const float damping = kDamping * largest / (1 << halvings);
-    const auto rotation = [&](int row, int column, float overlap, float product) {
-      const float value = batch.value(tile.matrix, row), gap = batch.value(tile.matrix, column) - value;
-      const float coupling = product * (largest / kResidualScale);
-      const float inverse = __fdividef(1.0f, gap * gap + damping * damping);
-      const float left = __fdividef(coupling * damping * damping * inverse, allowed);
-      const float c = overlap - gap * inverse * (coupling + gap * overlap);
-      const unsigned share = fminf(left * left + c * c * (1 / kSmallRotation), 2.0f) * kLeftoverUnit + 0.5f;
-      if (row == column) batch.quotients[row_index(tile, row)] = value + coupling;
-      else if (share) atomicAdd(batch.leftovers + row_index(tile, row), share);
-      return c;
-    };
-    multiplier.product<kTransposed>(tile, maps.first, maps.rows, 1, batch.second,
-                                    [&](int row, int column, int64_t at, float2 k, float2 overlap) {
-      const float c = rotation(row, column, overlap.x, k.x);
-      const float next = rotation(row, column + 1, overlap.y, k.y);
-      store_pair(batch.second + at, c, next);
-      store_pair(batch.spare + at, c / 2 + overlap.x, next / 2 + overlap.y);
+    const float weight = damping * damping / batch.allowed(tile.matrix);
+    const int column = tile.left + multiplier.own_column();
+    const float values = batch.value(tile.matrix, row_of_lane(tile));
+    const Quad others = Quad::of([&](int j) { return batch.value(tile.matrix, column + j); });
+    multiplier.for_rows(tile, batch.second, [&](int row, int64_t at, Quad k, Quad overlap) {
+      const float value = of_row(values, row);
+      float leftover = 0;
+      const Quad c = Quad::of([&](int j) {
+        const float gap = others.at[j] - value, coupling = k.at[j] * (largest / kResidualScale);
+        const float inverse = __fdividef(1.0f, gap * gap + damping * damping);
+        const float entry = overlap.at[j] - gap * inverse * (coupling + gap * overlap.at[j]);
+        const float left = weight * inverse * coupling;
+        if (row == column + j) batch.quotients[row_index(tile, row)] = value + coupling;
+        else leftover += left * left + entry * entry * (1 / kSmallRotation);
+        return entry;
+      });
+      const unsigned share = fminf(warp_sum(leftover), 2.0f) * kLeftoverUnit;
+      if (threadIdx.x % 32 == 0) atomicAdd(batch.leftovers + row_index(tile, row), share);
+      if (at < 0) return;
+      c.store(batch.second + at);
+      Quad::of([&](int j) { return c.at[j] / 2 + overlap.at[j]; }).store(batch.spare + at);
     });
   }
 
   // first = C + C (C - E) / 2. The tiles of a row also share the sorting of its eigenvalues.
   __device__ __forceinline__ void complete(Tile tile) {
-    multiplier.product<Use::kRight>(tile, maps.second, maps.spare, 1, batch.second,
-                                    [&](int, int, int64_t at, float2 square, float2 c) {
-      store_pair(batch.first + at, c.x + square.x, c.y + square.y);
+    multiplier.multiply<Use::kRight>(tile, maps.second, maps.spare);
+    multiplier.for_rows(tile, batch.second, [&](int, int64_t at, Quad square, Quad c) {
+      if (at >= 0) Quad::of([&](int j) { return c.at[j] + square.at[j]; }).store(batch.first + at);
     });
     const int n = batch.n, step = kWarps * ceil_div(batch.m, kTile);
     const float* quotients = batch.quotients + row_index(tile, 0);
     for (int row = tile.top + tile.left / kTile * kWarps + threadIdx.x / 32;
          row < min(tile.top + kTile, batch.m); row += step) {
       const int place = row < n ? sorted_place<32>(quotients, n, row) : row;
-      if (threadIdx.x % 32 == 0) batch.places[row_index(tile, row)] = place;
-      if (threadIdx.x % 32 == 0 && row < n) batch.values[int64_t(tile.matrix) * n + place] = quotients[row];
+      if (threadIdx.x % 32 == 0) {
+        batch.places[row_index(tile, row)] = place;
+        if (row < n) batch.values[int64_t(tile.matrix) * n + place] = quotients[row];
+      }
     }
   }
 
   // result = X + first X, in order. The first tile also decides on another pass.
   __device__ __forceinline__ void apply(Tile tile) {
-    multiplier.product<Use::kRight>(tile, maps.first, maps.rows, 1, batch.rows,
-                                    [&](int row, int, int64_t at, float2 change, float2 x) {
-      at += (batch.places[row_index(tile, row)] - row) * batch.m;
-      *reinterpret_cast<float2*>(batch.result + at) = make_float2(x.x + change.x, x.y + change.y);
+    const int places = batch.places[row_index(tile, row_of_lane(tile))];
+    multiplier.multiply<Use::kRight>(tile, maps.first, maps.rows);
+    multiplier.for_rows(tile, batch.rows, [&](int row, int64_t at, Quad change, Quad x) {
+      float* result = batch.result + multiplier.offset(tile, of_row(places, row));
+      if (at >= 0) Quad::of([&](int j) { return x.at[j] + change.at[j]; }).store(result);
     });
     if (tile.top > 0 || tile.left > 0) return;
     bool too_large = false;

@@ -1,7 +1,7 @@
 // Products of fp16 matrices in a batch, one 128 x 128 tile at a time, by a block of eight warps.
 //
-// Boxes 64 deep pass through a ring. A warp owns 32 x 64 sums in fp32, and hands them to the caller
-// in pairs of neighbours.
+// Boxes 64 deep pass through a ring, and a warp owns 32 x 64 sums in fp32. The sums then go through
+// shared memory to the caller, a row to a warp, so that its loads and stores are whole lines.
 #pragma once
 #include "box_ring.cuh"
 #include "wy_tiles.cuh"
@@ -12,11 +12,33 @@ struct Tile {
   int matrix, top, left;
 };
 
+// Four neighbours in a row.
+struct alignas(16) Quad {
+  float at[4];
+
+  __device__ static Quad from_halves(uint2 words) {
+    const float2 low = unpack_half2(words.x), high = unpack_half2(words.y);
+    return {{low.x, low.y, high.x, high.y}};
+  }
+  template <class Entry>
+  __device__ __forceinline__ static Quad of(Entry entry) {
+    return {{entry(0), entry(1), entry(2), entry(3)}};
+  }
+  __device__ void store(float* to) const { *reinterpret_cast<Quad*>(to) = *this; }
+  __device__ void store(__half* to) const {
+    *reinterpret_cast<uint2*>(to) = make_uint2(pack_half2(at[0], at[1]), pack_half2(at[2], at[3]));
+  }
+};
+
 struct TileMultiplier {
   static constexpr int kWarps = 8, kDepth = 64, kStages = 3, kBoxBytes = kDepth * kBoxRowBytes;
-  using TileSums = Accumulator[2][4];
+  static constexpr int kOwnRows = kTile / kWarps;
   struct Shared {
-    char stages[kStages][4][kBoxBytes];
+    union {
+      char stages[kStages][4][kBoxBytes];
+      float sums[kTile][kTile + 8];
+      float square[kTile][kTile + 1];  // For the caller to transpose in, between products.
+    };
     BoxRing<kStages, kWarps> ring;
   };
 
@@ -24,56 +46,39 @@ struct TileMultiplier {
   int m;
   unsigned step;
 
-  // Calls visit(row, column, offset in the batch, sums, entries of `aside`) for this lane's pairs
-  // inside the matrix. All loads come first, as the compiler cannot move them past visit's stores.
-  template <class Visit>
-  __device__ __forceinline__ void for_own_pairs(const TileSums& sums, Tile tile, const __half* aside,
-                                                Visit visit) const {
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const int top = tile.top + warp / 2 * 32 + lane / 4, left = tile.left + warp % 2 * 64 + lane % 4 * 2;
-    const int64_t corner = (int64_t(tile.matrix) * m + top) * m + left;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (top >= m || left + 32 * half >= m) return;
-      uint32_t words[4][4] = {};
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-#pragma unroll
-        for (int j = 0; j < 4 && aside; ++j)
-          words[i][j] = *reinterpret_cast<const uint32_t*>(aside + corner + 8 * (i * m + 4 * half + j));
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-#pragma unroll
-        for (int j = 0; j < 4; ++j)
-          visit(top + 8 * i, left + 8 * (4 * half + j), corner + 8 * (i * m + 4 * half + j),
-                sums[i / 2][2 * half + j / 2].pair(j % 2 * 2 + i % 2), unpack_half2(words[i][j]));
-    }
+  __device__ static int own_row(int i) { return threadIdx.x / 32 + kWarps * i; }
+  __device__ static int own_column() { return threadIdx.x % 32 * 4; }
+  __device__ int64_t offset(Tile tile, int row) const {
+    return (int64_t(tile.matrix) * m + row) * m + tile.left + own_column();
   }
 
-  // `right` holds each matrix as the sum of `planes`, 1 or 2, in a row. Boxes are kDepth rows high.
-  template <Use kRight, class Visit>
-  __device__ __forceinline__ void product(Tile tile, const BoxMap& left, const BoxMap& right,
-                                          int planes, const __half* aside, Visit visit) {
+  // Sums a tile of left times right, or right', in shared memory. `right` holds each matrix as the
+  // sum of `planes`, 1 or 2, in a row. Boxes are kDepth rows high.
+  template <Use kRight>
+  __device__ __forceinline__ void multiply(Tile tile, const BoxMap& left, const BoxMap& right,
+                                           int planes = 1) {
     const int warp = uniform_warp(), lane = threadIdx.x % 32, turns = planes * ceil_div(m, kDepth);
     const unsigned first_step = step;
     const auto order = [&](int turn) {
       if (threadIdx.x != 0 || turn >= turns) return;
-      const int stage = (first_step + turn) % kStages;
+      auto& boxes = shared.stages[(first_step + turn) % kStages];
       shared.ring.acquire(first_step + turn);
-      uint64_t* filled = shared.ring.expect(first_step + turn, 4 * kBoxBytes);
-      const int k = (turn >> (planes - 1)) * kDepth, plane = tile.matrix * planes + (turn & (planes - 1));
+      uint64_t* filled = shared.ring.expect(first_step + turn, sizeof boxes);
+      const int k = turn / planes * kDepth, plane = tile.matrix * planes + turn % planes;
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
         const int column = tile.left + h * kDepth;
-        box_load(shared.stages[stage][h], left, tile.matrix, tile.top + h * kDepth, k, filled);
-        box_load(shared.stages[stage][2 + h], right, plane, kRight == Use::kRight ? k : column,
-                 kRight == Use::kRight ? column : k, filled);
+        box_load(boxes[h], left, tile.matrix, tile.top + h * kDepth, k, filled);
+        if (kRight == Use::kRight) box_load(boxes[2 + h], right, plane, k, column, filled);
+        else box_load(boxes[2 + h], right, plane, column, k, filled);
       }
     };
+    fence_proxy_async();
+    __syncthreads();  // The previous tile has been read.
 #pragma unroll 1
-    for (int turn = 0; turn < kStages - 1; ++turn) order(turn);
+    for (int turn = 0; turn < kStages; ++turn) order(turn);
 
-    TileSums sums = {};
+    Accumulator sums[2][4] = {};
     for (int turn = 0; turn < turns; ++turn) {
       shared.ring.enter(step);
       const auto& boxes = shared.stages[step % kStages];
@@ -90,9 +95,37 @@ struct TileMultiplier {
         }
       }
       shared.ring.leave(step++);
-      order(turn + kStages - 1);
+      if (turn > 0) order(turn + kStages - 1);
       __syncwarp();
     }
-    for_own_pairs(sums, tile, aside, visit);
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+#pragma unroll
+      for (int j = 0; j < 8; ++j)
+        *reinterpret_cast<float2*>(&shared.sums[warp / 2 * 32 + 8 * i + lane / 4]
+                                               [warp % 2 * 64 + 8 * j + lane % 4 * 2]) =
+            sums[i / 2][j / 2].pair(j % 2 * 2 + i % 2);
+  }
+
+  // Calls visit(row, offset in the batch, sums, entries of `aside`) for this warp's rows of the
+  // latest product. Lanes to the right of the matrix get zeros, and a negative offset.
+  template <class Visit>
+  __device__ __forceinline__ void for_rows(Tile tile, const __half* aside, Visit visit) const {
+    const bool inside = tile.left + own_column() < m;
+    uint2 words[kOwnRows] = {};  // Loaded first, as no load can move up past visit's stores.
+#pragma unroll
+    for (int i = 0; i < kOwnRows; ++i)
+      if (aside && inside && tile.top + own_row(i) < m)
+        words[i] = *reinterpret_cast<const uint2*>(aside + offset(tile, tile.top + own_row(i)));
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kOwnRows; ++i) {
+      const int row = tile.top + own_row(i);
+      if (row < m)
+        visit(row, inside ? offset(tile, row) : -1,
+              *reinterpret_cast<const Quad*>(&shared.sums[own_row(i)][own_column()]),
+              Quad::from_halves(words[i]));
+    }
   }
 };
