@@ -23,11 +23,11 @@
 
 namespace {
 
-// The 1-norm of a unit vector's residual is at most about sqrt(n) times these multiples of the root
-// mean square of the eigenvalues (from the reduction) and of their distances from its own (from the
-// later stages). They are measured on sparse matrices, the worst known, whose first share grows with
-// the number of times that the reduction rounds them.
-constexpr float kReductionError = 1.1e-3f, kVectorError = 6e-4f, kMeasuredOrder = 512;
+// A unit vector's residual has two independent parts. Their 1-norms are at most about sqrt(n) times
+// these multiples of the root mean square of the eigenvalues (from the reduction) and of their
+// distances from its own (from the later stages). They are measured on structured matrices, the worst
+// known, whose first part grows with the number of times that the reduction rounds them.
+constexpr float kReductionError = 1.25e-3f, kVectorError = 7e-4f, kMeasuredOrder = 512;
 // A matrix with few large eigenvalues may have equal rows, whose rounding errors add up instead of
 // cancelling. Then it is at most about n times this multiple of the largest over the effective rank.
 constexpr float kCoherentError = 5.7e-4f;
@@ -82,7 +82,7 @@ __device__ __forceinline__ void screen(const Batch& batch, int matrix) {
   const float largest = fmaxf(-lowest, highest), rank = n * mean_square / (largest * largest);
   const float coherent = kCoherentError * sqrtf(n) * largest / rank;
   if (threadIdx.x % 32 != 0) return;
-  batch.passes[matrix] = fmaxf(reduction + kVectorError * distance, coherent) > allowed;
+  batch.passes[matrix] = fmaxf(hypotf(reduction, kVectorError * distance), coherent) > allowed;
   batch.closing[matrix] = false;
 }
 

@@ -155,8 +155,7 @@ extern "C" int survey_matrices(const float* a, float* scale, float* shift, float
   const bool vectors = n % 4 == 0 && reinterpret_cast<uintptr_t>(a) % 16 == 0;
   const int rounds = n * n / (vectors ? 8 : 2) / (kThreads * kLoadsInFlight);
   unsigned cluster = 1;
-  const unsigned most = batch < 4 * sm_count() ? kMaxCluster : kMaxCluster / 2;
-  while (cluster < most && int(cluster) <= rounds) cluster *= 2;
+  while (cluster < kMaxCluster && int(cluster) <= rounds) cluster *= 2;
   return launch(vectors ? survey_kernel<4> : survey_kernel<1>,
                 {batch * cluster, kThreads, 0, cluster}, a, scale, shift, norm, n, in_fp16);
 }
