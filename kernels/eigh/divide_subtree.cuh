@@ -13,7 +13,7 @@
 
 constexpr int kSubtreeRows = 256;
 
-// A deflated row's recipe gives its own term a coefficient of exactly 1. Every other coefficient in
+// A deflated row's recipe gives its own term a coefficient of 1. Every other coefficient in
 // that row, and of that term, is far below the smallest fp16.
 constexpr float kFaintWeight = 0x1p-60f, kKeptNorm = 0x1p70f;
 

@@ -93,8 +93,12 @@ struct Coefficients {
 #pragma unroll
       for (int row = 0; row < 4; ++row) {
         const RowRecipe& r = recipes[row];
-        const float a = x[1] * fast_rcp(fmaf(x[0] - r.origin, r.norm, r.shift));
-        const float b = x[3] * fast_rcp(fmaf(x[2] - r.origin, r.norm, r.shift));
+        const float to_a = fmaf(x[0] - r.origin, r.norm, r.shift);
+        const float to_b = fmaf(x[2] - r.origin, r.norm, r.shift);
+        // Sharing a reciprocal in half of the rows balances the two kinds of arithmetic unit.
+        const float both = fast_rcp(to_a * to_b);
+        const float a = row % 2 ? x[1] * to_b * both : x[1] * fast_rcp(to_a);
+        const float b = row % 2 ? x[3] * to_a * both : x[3] * fast_rcp(to_b);
         observe(row, term, a, b);
         const SplitHalf2 pair = split_half2(a, b, 1.0f);
         high[octet / 2][row / 2][octet % 2 * 2 + row % 2] = pair.high;
