@@ -16,6 +16,10 @@ __device__ __forceinline__ int lane_index() { return threadIdx.x % 32; }
 __device__ __forceinline__ int lane_row() { return lane_index() / 4 * 2; }
 __device__ __forceinline__ int lane_column() { return lane_index() % 4 * 4; }
 
+__device__ __forceinline__ float invert_power_of_two(float x) {
+  return __uint_as_float(0x7f000000u - __float_as_uint(x));
+}
+
 struct Block {
   float halves[2][4];  // One accumulator for the even columns, one for the odd.
 

@@ -8,7 +8,7 @@
 // result replaces them. Above 288 there is no room for that, and results spill to global memory.
 //
 // Where SMs would stand idle, a pair of them shares a matrix: the first takes the upper rows and
-// copies them to the second as they finish. The warps without a row do the copying and the zeros.
+// copies them to the second as they finish. A warp without a row does the copying.
 //
 // Precision. Rows and columns are scaled by powers of two, to a diagonal between 2^12 and 2^14. An
 // operand is the sum of two fp16 blocks, which gives 22 bits, and all else is fp32. A product with
@@ -48,17 +48,12 @@ struct alignas(128) Workspace {
     return kMode == kSpilled ? i : blocks_above(i);
   }
   static constexpr size_t bytes(int rows, bool staging) {
-    return sizeof(Workspace) + (row_start(rows) + (staging ? rows : 0)) * kBlockBytes;
+    return sizeof(Workspace) + row_start(rows) * kBlockBytes + staging * rows * sizeof(StagedRows);
   }
   __device__ __forceinline__ PlainBlock* row(int i) {
     return reinterpret_cast<PlainBlock*>(this + 1) + row_start(i);
   }
 };
-
-__device__ __forceinline__ void warp_arrive(uint64_t* barrier) {
-  __syncwarp();
-  if (lane_index() == 0) mbarrier_arrive(barrier);
-}
 
 __device__ __forceinline__ void add_multiple(Block& sum, float factor, const Block& term) {
 #pragma unroll
@@ -79,10 +74,6 @@ __device__ __forceinline__ Block scaled(Block b, float2 down, float4 across = {1
 __device__ __forceinline__ float scale_for(float diagonal) {
   const int exponent = __float_as_uint(diagonal) >> 23 & 0xff;
   return __uint_as_float((127 + 70 - (exponent + 1) / 2) << 23);
-}
-
-__device__ __forceinline__ float invert_power_of_two(float x) {
-  return __uint_as_float(0x7f000000u - __float_as_uint(x));
 }
 
 // One step of iterative refinement of X Lᵀ = C.
@@ -232,7 +223,8 @@ __global__ void __launch_bounds__(32 * kMaxRows<kMode>, kMode == kNarrow ? 8 : 1
     else return GlobalPlanes{spilled + lane_index() + index * blocks_above(rows) * 2 * kPlane};
   };
 
-  const GlobalRow<kWhole> global{a + corner, l + corner, n, row, shared.row(rows) + i};
+  StagedRows* const staged = reinterpret_cast<StagedRows*>(shared.row(rows)) + i;
+  const GlobalRow<kWhole> global{a + corner, l + corner, n, row, staged};
   RowFactor<kMode, kWhole> work{shared, global, first_row(), i};
   if (!kWhole && owner && i + 1 == rows) work.clear_landings();
   if (owner) work.fetch(0);
@@ -253,18 +245,16 @@ __global__ void __launch_bounds__(32 * kMaxRows<kMode>, kMode == kNarrow ? 8 : 1
   bool failed = false;
   if (owner) {
     failed = work.run();
+#pragma unroll 1
+    for (int p = i + 1; global.needs_store(p); ++p) {
+      // Memory is busiest during the first columns, so the zeros trail the factorisation.
+      if (!kInPairs) mbarrier_wait(&shared.inverse_ready[min(p + 1, rows - 1)], 0);
+      global.store(Block{}, p);
+    }
   } else if constexpr (kInPairs) {
     if (second) mbarrier_wait(&shared.row_ready[i], 0), mbarrier_wait(&shared.inverse_ready[i], 0);
     else if (threadIdx.x == 32 * upper_rows) forward_rows(shared, upper_rows);
     __syncwarp();
-  }
-  if (!kInPairs || !owner) {
-#pragma unroll 1
-    for (int p = i + 1; p < rows; ++p) {
-      // Memory is busiest during the first columns, so the zeros trail the factorisation.
-      if (!kInPairs) mbarrier_wait(&shared.row_ready[min(p + 1, rows - 1)], 0);
-      global.store_zeros(p);
-    }
   }
 
   // The first of a pair stays until its copies have landed, and its stores precede any NaN.
@@ -285,7 +275,7 @@ int launch_onchip(const float* a, float* l, void* spilled, int64_t batch, int n)
   const bool whole = n % kBlockSide == 0 && reinterpret_cast<uintptr_t>(a) % 16 == 0;
   const unsigned rows = ceil_div(n, kBlockSide), cluster = kMode == kPaired ? 2 : 1;
   const LaunchConfig config{unsigned(batch) * cluster, 32 * rows,
-                            Workspace<kMode>::bytes(rows, n % 4 != 0), cluster};
+                            Workspace<kMode>::bytes(rows, n % kSectorFloats != 0), cluster};
   return launch(whole ? cholesky_onchip<kMode, true> : cholesky_onchip<kMode, false>, config, a, l,
                 static_cast<uint4*>(spilled), n);
 }

@@ -63,14 +63,9 @@ struct Phases {
   }
   __device__ __forceinline__ void skip_task() { parities ^= 1; }
   __device__ __forceinline__ void next_task(const Task& done) {
-    parities ^= 1 | (done.wave > 0) << 1 | (done.diagonal || done.wave == 0) << 2;
+    parities ^= 1 | (done.wave > 0) << 1 | done.diagonal << 2;
   }
 };
-
-__device__ __forceinline__ void warp_arrive(uint64_t* barrier) {
-  __syncwarp();
-  if (lane_index() == 0) mbarrier_arrive(barrier);
-}
 
 template <int kParts>
 class Feeder {
@@ -79,15 +74,20 @@ class Feeder {
       : panel_(panel), box_(box), phases_(phases), schedule_(panel, matrices) {}
 
   __device__ __forceinline__ void run() {
-    for (int ticket = blockIdx.x;;) {
-      const Task task = schedule_.locate(__shfl_sync(kFullWarp, ticket, 0));
+    Task task = schedule_.locate(blockIdx.x);
+    for (;;) {
       post(task);
       if (task.matrix < 0) return;
       fence_proxy_async();  // The last task wrote to a slot that bulk copies will fill.
       if (task.wave > 0) fetch_operands(task);
-      ticket = claim();
-      announce(task);
+      const int ticket = claim();
+      // While the workers solve there is time to look ahead, unless the chain of pivots is waiting.
+      if (task.urgent) announce(task);
+      const Task next = schedule_.locate(__shfl_sync(kFullWarp, ticket, 0));
+      if (next.matrix >= 0) prefetch_tiles(panel_, next);
+      if (!task.urgent) announce(task);
       phases_.next_task(task);
+      task = next;
     }
   }
 
@@ -201,7 +201,7 @@ class Feeder {
       mbarrier_wait(&box_.solved, phases_.solve());
       if (lane < task.sources() - 1) store_release(counter, done);
     }
-    if (task.diagonal || task.wave == 0) mbarrier_wait(&box_.finished, phases_.finish());
+    if (task.diagonal) mbarrier_wait(&box_.finished, phases_.finish());
     if (!task.diagonal || lane > 0) return;
     if (done + 1 < panel_.tiles) store_release(counter, done + 1);
     else if (kParts == 1) add_release(&panel_.redo->matrices, 1);

@@ -6,6 +6,7 @@
 #pragma once
 #include <type_traits>
 
+#include "../common/copy.cuh"
 #include "tile_plan.cuh"
 
 constexpr int kLevelExponent = 3;  // A levelled diagonal entry is at least 4 to this power.
@@ -17,8 +18,20 @@ __device__ __forceinline__ float levelling_scale(float diagonal) {
   return ldexpf(1.0f, kLevelExponent - (ilogbf(diagonal) >> 1));
 }
 
-__device__ __forceinline__ float invert_power_of_two(float x) {
-  return __uint_as_float(0x7f000000u - __float_as_uint(x));
+// Brings a task's entries of A into the L2 cache. One warp calls.
+__device__ __forceinline__ void prefetch_tiles(const Panel& panel, const Task& task) {
+  constexpr int kLineFloats = 32;
+  const int top = (panel.first + task.row) * kTileSide;
+  const int bottom = min(top + (task.sources() - 1) * kTileSide, panel.n);
+  const int left = (panel.first + max(task.wave - 1, 0)) * kTileSide;
+  const int right = left + (1 + task.diagonal) * kTileSide;
+#pragma unroll 1
+  for (int row = top + lane_index(); row < bottom; row += 32) {
+    const float* const from = panel.a + task.matrix * panel.entries + int64_t(row) * panel.n;
+#pragma unroll
+    for (int column = left; column < left + 2 * kTileSide; column += kLineFloats)
+      if (column < right && column <= row) prefetch_l2(from + column);
+  }
 }
 
 // Unaligned rows are moved a lane to a column, so that memory sees whole sectors. They change
@@ -131,15 +144,19 @@ class BlockRow {
     }
   }
 
-  // Writes zeros from this tile's left edge, across this many tiles.
-  __device__ __forceinline__ void store_zeros(int tiles) const {
+  // For a tile above the diagonal.
+  __device__ __forceinline__ void store_zeros() const {
     using Piece = std::conditional_t<kAligned, float4, float>;
-    const int pieces = min(tiles * kTileSide, panel_.n - left_) / (kAligned ? 4 : 1);
-    float* to = panel_.l + matrix_ * panel_.entries + int64_t(top_) * panel_.n + left_;
-    for (int column = lane_index(); column < pieces; column += 32) {
-#pragma unroll 4
-      for (int row = 0; row < kBlockSide; ++row)
-        __stcs(reinterpret_cast<Piece*>(to + row * panel_.n) + column, Piece{});
+    constexpr int kWidth = kAligned ? 4 : 1, kLanesAcross = kAligned ? 16 : 32;
+    const int row = top_ + lane_index() / kLanesAcross;
+    const int column = left_ + lane_index() % kLanesAcross * kWidth;
+    float* const to = panel_.l + matrix_ * panel_.entries + int64_t(row) * panel_.n + column;
+#pragma unroll
+    for (int down = 0; down < kBlockSide; down += 32 / kLanesAcross) {
+#pragma unroll
+      for (int across = 0; across < kTileSide; across += kLanesAcross * kWidth)
+        if (column + across < panel_.n)
+          __stcs(reinterpret_cast<Piece*>(to + down * panel_.n + across), Piece{});
     }
   }
 

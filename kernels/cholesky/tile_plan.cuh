@@ -6,8 +6,7 @@
 //   - its diagonal task takes tiles (w, w - 1) and (w, w);
 //   - each other task takes column w - 1 in two rows.
 // A task needs only earlier waves of its own matrix. Tasks are claimed in order from a counter, and
-// all blocks are resident, so whatever a block waits for is done or running. The zeros above the
-// panel's diagonal are the last tasks: they fill the time in which the last pivots leave blocks idle.
+// all blocks are resident, so whatever a block waits for is done or running.
 #pragma once
 #include "../common/launch.cuh"
 #include "../common/poll.cuh"
@@ -24,7 +23,6 @@ constexpr int kTileBlocks = 4;  // Along a side of a tile; also the warps that s
 constexpr int kTileSide = kTileBlocks * kBlockSide;
 constexpr int kProgressStride = 8;  // Counters that are polled get a sector each.
 constexpr int kSources = 3;         // The most rows of tiles whose history a task reads.
-constexpr int kZeroTiles = 8;       // Tiles that a task fills with zeros.
 
 // A diagonal tile reaches the tiles below it as a packet of four strips, one for each column of
 // blocks. A strip holds minus the inverse of its diagonal block in two parts; then, if operands have
@@ -120,9 +118,8 @@ struct Panel {
 
 struct Task {
   int matrix;  // Negative when none is left.
-  int wave, row;  // A task of zeros is in wave 0, off the diagonal, and its row may be negative.
+  int wave, row;
   int diagonal, pair, urgent;
-  int zeros_from;
 
   // Rows of tiles whose history it reads: that of its column, then its own.
   __device__ int sources() const { return !diagonal && pair ? kSources : kSources - 1; }
@@ -147,12 +144,7 @@ class Schedule {
         group_ = oldest_;
       }
     }
-    if (panel_.redoing) return {-1};
-    const int index = ticket - passed_, pieces = ceil_div(panel_.width, kZeroTiles);
-    const int rows = panel_.first + panel_.width - 1;
-    if (index >= matrices_ * rows * pieces) return {-1};
-    return {index / pieces / rows, 0, index / pieces % rows - panel_.first, false, false, false,
-            index % pieces * kZeroTiles};
+    return {-1};
   }
 
  private:

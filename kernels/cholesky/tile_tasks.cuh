@@ -49,8 +49,7 @@ class Worker : Workplace<kParts> {
       task_ = box_.task;
       if (task_.matrix < 0) return;
       if (task_.diagonal) diagonal_task();
-      else if (task_.wave > 0) pair_task();
-      else zeros_task();
+      else pair_task();
       phases_.next_task(task_);
     }
   }
@@ -58,13 +57,6 @@ class Worker : Workplace<kParts> {
  private:
   __device__ __forceinline__ Rows rows(int tile_row, int tile_column) const {
     return Rows(panel_, task_.matrix, tile_row, tile_column, warp_, box_.scratch[warp_]);
-  }
-
-  __device__ __forceinline__ void zeros_task() const {
-    const int first = max(task_.zeros_from, task_.row + 1);
-    const int end = min(task_.zeros_from + kZeroTiles, panel_.width);
-    rows(task_.row, first).store_zeros(end - first);
-    warp_arrive(&box_.finished);
   }
 
   // X with X Lᵀ = C, for -C given in both forms and the strip's diagonal block L.
@@ -110,6 +102,7 @@ class Worker : Workplace<kParts> {
 #pragma unroll
     for (int q = 0; q < kTileBlocks; ++q) tile[q] = to_block(x[q]);
     lower.template store<false>(tile);
+    rows(task_.wave - 1, tile_row).store_zeros();
     if constexpr (kParts == 1)
       if (tile_row >= panel_.width) lower.store_rounded(x);
   }

@@ -19,30 +19,32 @@ struct Counters {
   int64_t count;
 };
 
+// This and `prepare` are shared among the workers of all blocks.
+__device__ __forceinline__ void mark_packets(const Panel& panel, int planes) {
+  const int64_t words = panel.urgent ? int64_t(panel.batch) * (panel.tiles - 1) * planes * kPlane : 0;
+  for (int64_t i = blockIdx.x * kWorkers + threadIdx.x; i < words; i += gridDim.x * kWorkers)
+    mark_unwritten(panel.packets + i);
+}
+
 // Finds the scales, clears the counters, and marks what the first tasks will poll as unwritten.
 __device__ __forceinline__ void prepare(const Panel& panel, Counters counters, bool one_part) {
   // Neighbouring warps go to different SMs, since few rows may have to be read.
   const int64_t start = (threadIdx.x / 32 * gridDim.x + blockIdx.x) * 32 + lane_index();
-  const int step = gridDim.x * kThreads, side = panel.tiles * kTileSide;
+  const int step = gridDim.x * kWorkers, side = panel.tiles * kTileSide;
   const int64_t rows = int64_t(panel.batch) * side;
   for (int64_t i = start; i < rows; i += step) {
     const int matrix = i / side, row = i % side;
     const float* from = panel.a + matrix * panel.entries + int64_t(row) * panel.n;
-    if (panel.urgent && row < min(panel.n, 2 * kTileSide))  // The first two tasks start the chain.
-      for (int column = 0; column < row; column += 32) prefetch_l2(from + column);
     panel.scales[i] = row < panel.n ? levelling_scale(from[row]) : 1.0f;
   }
   const int64_t back = step - 1 - start;
   for (int64_t i = back; i < counters.count; i += step) counters.start[i] = 0;
-  if (panel.urgent == 0) return;
-  const int packet_words = (one_part ? kPacketPlanes<1> : kPacketPlanes<2>) * kPlane;
-  for (int64_t i = back; i < int64_t(panel.batch) * (panel.tiles - 1) * packet_words; i += step)
-    mark_unwritten(panel.packets + i);
+  mark_packets(panel, one_part ? kPacketPlanes<1> : kPacketPlanes<2>);
   if (!one_part || !panel.is_polled<1>(0)) return;
   for (int i = gridDim.x - 1 - blockIdx.x; i < panel.batch * panel.tiles; i += gridDim.x) {
     const int row = i % panel.tiles, marked = min(min(row, panel.width), kMarkAhead);
     uint4* const words = panel.history_tile<1>(i / panel.tiles, row, 0);
-    for (int j = threadIdx.x; j < marked * kTilePlanes<1> * kPlane; j += kThreads)
+    for (int j = threadIdx.x; j < marked * kTilePlanes<1> * kPlane; j += kWorkers)
       mark_unwritten(words + j);
   }
 }
@@ -82,7 +84,12 @@ factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Pane
              Counters counters) {
   if (threadIdx.x >= kWorkers) dynamic_smem<Mailbox>()->initialise(split);
   if (rounded.first == 0) {
-    prepare(rounded, counters, split.redoing);
+    if (threadIdx.x >= kWorkers) {
+      const Task task = Schedule(rounded, rounded.batch).locate(blockIdx.x);
+      if (task.matrix >= 0) prefetch_tiles(rounded, task);
+    } else {
+      prepare(rounded, counters, split.redoing);
+    }
     cooperative_groups::this_grid().sync();
   } else {
     __syncthreads();
@@ -93,6 +100,7 @@ factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Pane
   if (split.redoing) {
     run_pass<1, kAligned>(rounded, matrices, phases);
     if (rounded.rows() > rounded.width || (matrices = await_verdicts(rounded)) == 0) return;
+    if (threadIdx.x < kWorkers) mark_packets(split, kPacketPlanes<2>);
     cooperative_groups::this_grid().sync();  // The first pass may still be storing.
     phases.skip_task();
   }
@@ -154,7 +162,7 @@ extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, con
   if (parts == 1) {
     split.progress = region<int>(workspace, at.redo_progress);
     split.tickets = region<int>(workspace, at.tickets) + at.tiles;
-    split.redoing = true, split.first = 0, split.width = at.tiles, split.urgent = 0;
+    split.redoing = true, split.first = 0, split.width = at.tiles;
   }
   const bool aligned = n % 4 == 0 && reinterpret_cast<uintptr_t>(a) % 16 == 0;
   const LaunchConfig config = {unsigned(sm_count() * kBlocksPerSm), kThreads,

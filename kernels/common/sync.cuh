@@ -124,3 +124,9 @@ __device__ __forceinline__ void cluster_sync() {
   cluster_arrive();
   cluster_wait();
 }
+
+// One arrival for a whole warp, after what all its lanes have written.
+__device__ __forceinline__ void warp_arrive(Smem barrier) {
+  __syncwarp();
+  if (threadIdx.x % 32 == 0) mbarrier_arrive(barrier);
+}
