@@ -12,6 +12,13 @@ struct alignas(16) PlainBlock {
   }
 };
 
+// Writing part of a sector makes the cache read the rest. So where rows do not start on a sector,
+// each store is moved back to the last boundary, and takes the end of the block before with it.
+constexpr int kSectorFloats = 8;
+struct alignas(16) StagedRows {
+  float entries[kBlockSide][kSectorFloats + kBlockSide];
+};
+
 // The matrix is padded with the identity to whole blocks. kWhole: n is a multiple of 16, and A is
 // aligned to 16 bytes. Otherwise a block moves in eight pieces of two rows, one float a lane.
 template <bool kWhole>
@@ -19,7 +26,14 @@ struct GlobalRow {
   const float* a;  // This lane's first entry, in A and in L.
   float* l;
   int n, row;
-  PlainBlock* staged;  // The warp's own; needed only if n is no multiple of 4.
+  StagedRows* staged;  // The warp's own; needed only if rows do not start on a sector.
+
+  __device__ __forceinline__ bool on_sectors() const { return kWhole || n % kSectorFloats == 0; }
+
+  // The end of the row needs a store of its own if the one before was moved back too far.
+  __device__ __forceinline__ bool needs_store(int column) const {
+    return kBlockSide * column < n + (on_sectors() ? 0 : kSectorFloats - 1);
+  }
 
   // Starts copying a block left of the diagonal to a PlainBlock, whose rows past n are left alone.
   __device__ __forceinline__ void fetch(uint32_t to, int column) const {
@@ -28,7 +42,9 @@ struct GlobalRow {
 #pragma unroll
       for (int r = 0; r < 2; ++r) cp_async<16>(to + 16 * (32 * r + lane_index()), from + r * n);
     } else {
-      for_each_piece(from, [&](int entry, const float* at) { cp_async<4>(to + 4 * entry, at); });
+      for_each_piece(from, [&](int r, const float* at) {
+        cp_async<4>(to + 4 * (r % 2 * 128 + r / 2 * kBlockSide + lane_index() % kBlockSide), at);
+      });
     }
   }
 
@@ -50,41 +66,43 @@ struct GlobalRow {
     return block;
   }
 
+  // Columns are stored in order.
   __device__ __forceinline__ void store(const Block& block, int column) const {
-    float* const to = l + kBlockSide * column;
-    const int room = n - kBlockSide * column;
-    if (kWhole || n % 4 == 0) {
+    const int first = kBlockSide * column;
+    if (on_sectors()) {
 #pragma unroll
       for (int r = 0; r < 2; ++r)
-        if (kWhole || (row < n && lane_column() < room))
-          __stcs(reinterpret_cast<float4*>(to + r * n), block.row(r));
+        if (kWhole || (row < n && first + lane_column() < n))
+          __stcs(reinterpret_cast<float4*>(l + first + r * n), block.row(r));
     } else {
+      const auto stage = [&](int at) {
 #pragma unroll
-      for (int r = 0; r < 2; ++r) staged->row(r) = block.row(r);
+        for (int r = 0; r < 2; ++r)
+          if (at >= 0)
+            *reinterpret_cast<float4*>(&staged->entries[lane_row() + r][at]) = block.row(r);
+        __syncwarp();
+      };
+      stage(lane_column() + kSectorFloats);
+      const int own = lane_index() % kBlockSide;
+      for_each_piece(l + first, [&](int r, float* at) {
+        const int back = (reinterpret_cast<uintptr_t>(at) / sizeof(float) - own) % kSectorFloats;
+        if (unsigned(first + own - back) < unsigned(n))
+          at[-back] = staged->entries[r][kSectorFloats + own - back];
+      });
       __syncwarp();
-      if (lane_index() % kBlockSide < room)
-        for_each_piece(to, [&](int entry, float* at) { *at = staged->entries[entry]; });
-      __syncwarp();
+      stage(lane_column() + kSectorFloats - kBlockSide);
     }
   }
 
-  // For a block right of the diagonal, which the last row does not have.
-  __device__ __forceinline__ void store_zeros(int column) const {
-    if (kWhole || n % 4 == 0) store(Block{}, column);
-    else if (kBlockSide * column + lane_index() % kBlockSide < n)
-      for_each_piece(l + kBlockSide * column, [](int, float* at) { *at = 0.0f; });
-  }
-
-  // Calls visit(index in a PlainBlock, place in the matrix) for the lane's floats in rows below n.
+  // Calls visit(row of the block, place in the matrix) for the lane's floats in rows below n.
   template <class Float, class Visit>
   __device__ __forceinline__ void for_each_piece(Float* first, Visit visit) const {
-    const int lane = lane_index(), down = 2 * (lane / kBlockSide) - lane_row();
-    const int rows_left = n - row - down;
-    first += down * n + lane % kBlockSide - lane_column();
+    const int top = 2 * (lane_index() / kBlockSide), rows_left = n - row + lane_row() - top;
+    first += (top - lane_row()) * n + lane_index() % kBlockSide - lane_column();
 #pragma unroll
     for (int r = 0; r < kBlockSide; r += 4, first += 4 * n) {
-      if (r < rows_left) visit(8 * r + lane, first);
-      if (r + 1 < rows_left) visit(128 + 8 * r + lane, first + n);
+      if (r < rows_left) visit(top + r, first);
+      if (r + 1 < rows_left) visit(top + r + 1, first + n);
     }
   }
 };
