@@ -5,7 +5,9 @@ import torch
 from ..common.loader import Library
 from ..common.source import cuda_source
 
-_BLOCKED = Library(cuda_source(__file__, "reduce_blocked.cu"))
+_WIDE = Library(cuda_source(__file__, "reduce_wide.cu"))
+_CLUSTER = Library(cuda_source(__file__, "reduce_cluster.cu"))
+_LONE = Library(cuda_source(__file__, "reduce_lone.cu"))
 _UNBLOCKED = Library(cuda_source(__file__, "reduce_unblocked.cu"))
 
 
@@ -31,6 +33,12 @@ def tridiagonalize(
         side = -(-n // 64) * 64
         reflectors = a.new_empty(batch, m, m, dtype=torch.float16)
         tiles, panels = reflectors.new_empty(batch, side, side), a.new_empty(batch, side, 16)
-        _BLOCKED.reduce_blocked(a, scale, shift, tiles, panels, vectors, reflectors, batch, n, m)
+        _LONE.pack_tiles(a, scale, shift, tiles, batch, n)
+        for stage in (
+            _WIDE.reduce_in_wide_clusters,
+            _CLUSTER.reduce_in_clusters,
+            _LONE.reduce_in_lone_blocks,
+        ):
+            stage(scale, tiles, panels, vectors, reflectors, batch, n)
     d, e, _ = vectors.unbind()
     return d, e, reflectors

@@ -1,5 +1,6 @@
 // Turns the lower triangle of A into the fp16 tiles of scale * (A - shift I), the whole square.
-// A block reads one row of tiles, and writes that row and its mirror image.
+// A block reads one row of tiles, and writes that row and its mirror image, but for the tiles that
+// a lone block will read as mirror images anyway.
 #pragma once
 #include "reduce_layout.cuh"
 
@@ -57,13 +58,4 @@ __global__ void __launch_bounds__(32 * kPackWarps)
       tiles[(column * side + row) * 32] = upper;
     }
   }
-}
-
-// A lone block has no use for the tiles that it reads as mirror images.
-inline int pack_tiles(const float* source, const float* scales, const float* shifts, Tile* tiles,
-                      int batch, int n, bool lone_block) {
-  const bool aligned_pairs = n % 2 == 0 && reinterpret_cast<uintptr_t>(source) % 8 == 0;
-  const LaunchConfig config{dim3(batch * round_up(ceil_div(n, kTile), 4)), dim3(32 * kPackWarps)};
-  return launch(aligned_pairs ? pack_tiles_kernel<true> : pack_tiles_kernel<false>, config, source,
-                scales, shifts, tiles, n, lone_block);
 }

@@ -1,15 +1,26 @@
-// The blocked reduction of a batch: the layouts that it is built for, and when each is used.
+// The launches of the blocked reduction: ever smaller layouts, each of which takes over the matrix
+// in global memory. A size gets the fewest blocks that hold it on chip, unless SMs are to spare.
+//
+// The layouts are spread over three units, which compile side by side. Each has an entry point with
+// the parameters of Relay's constructor, and takes the matrices as the one before it left them.
+#pragma once
 #include <algorithm>
 
 #include "reduce_blocked.cuh"
-#include "reduce_pack.cuh"
-
-namespace {
 
 using WidestLayout = ClusterLayout<16, 128, 256, 18, 22>;
 using WideLayout = ClusterLayout<16, 64, 128, 36, 48>;
 using EightLayout = ClusterLayout<8, 24, 64, 36, 28>;
 using FourLayout = ClusterLayout<4, 32, 44, 20, 24>;
+
+// Whether eight blocks a matrix make one wave. Clusters do not fill the card to the last SM.
+inline bool has_room(int batch) { return batch * EightLayout::kBlocks <= sm_count() * 15 / 16; }
+
+inline int lone_block_size(int batch) {
+  return has_room(batch) ? EightLayout::kSizeLeft : FourLayout::kSizeLeft;
+}
+
+namespace {
 
 template <class Layout>
 LaunchConfig config_for(int matrices) {
@@ -23,11 +34,22 @@ int resident_matrices() {
   return count;
 }
 
-// Launches for ever smaller sizes, each of which takes over the matrix in global memory.
 struct Relay {
   BlockedRange range;
   Reduction<__half> out;
-  int status;
+  int status = 0;
+
+  // `tiles` and `panels` are as BlockedRange has them.
+  Relay(const float* scale, void* tiles, void* panels, float* vectors, void* reflectors, int batch,
+        int n, int largest_size)
+      : range{scale,
+              static_cast<Tile*>(tiles),
+              static_cast<uint4*>(panels),
+              batch,
+              n,
+              std::min(ceil_div(n, kTile), largest_size)},
+        out{vectors, static_cast<__half*>(reflectors), round_up(n, 32),
+            int64_t(batch) * round_up(n, 32)} {}
 
   // A last wave with few matrices would take as long as a full one. Then the matrices take turns
   // instead: each launch fills the card with the next slices, at most one of each matrix.
@@ -49,25 +71,3 @@ struct Relay {
 };
 
 }  // namespace
-
-// For n up to 4096. `tiles` and `panels` are scratch: see BlockedRange.
-extern "C" int reduce_blocked(const float* source, const float* scale, const float* shift,
-                              void* tiles, void* panels, float* vectors, void* reflectors,
-                              int batch, int n, int m) {
-  const int size = ceil_div(n, kTile);
-  if (size > WidestLayout::kSize) return cudaErrorInvalidValue;
-  Relay relay{{scale, static_cast<Tile*>(tiles), static_cast<uint4*>(panels), batch, n, size},
-              {vectors, static_cast<__half*>(reflectors), m, int64_t(batch) * m}};
-
-  // A size takes the fewest blocks that hold it on chip, unless the card has SMs to spare.
-  const bool has_room = batch <= resident_matrices<EightLayout>();
-  const bool lone_block = size <= (has_room ? EightLayout::kSizeLeft : BlockLayout::kSize);
-  relay.status = pack_tiles(source, scale, shift, relay.range.tiles, batch, n, lone_block);
-  relay.reduce_to<WidestLayout>();
-  relay.reduce_to<WideLayout>();
-  relay.reduce_to<EightLayout>(has_room ? EightLayout::kSizeLeft : FourLayout::kSize);
-  relay.reduce_to<FourLayout>();
-  relay.reduce_to<BlockLayout>(batch > sm_count() ? CornerLayout::kSize : 0);
-  relay.reduce_to<CornerLayout>();
-  return relay.status;
-}

@@ -1,0 +1,10 @@
+// The blocked reduction from 1024 rows down to what one block takes, by clusters of 8 and 4.
+#include "reduce_relay.cuh"
+
+extern "C" int reduce_in_clusters(const float* scale, void* tiles, void* panels, float* vectors,
+                                  void* reflectors, int batch, int n) {
+  Relay relay(scale, tiles, panels, vectors, reflectors, batch, n, EightLayout::kSize);
+  relay.reduce_to<EightLayout>(has_room(batch) ? EightLayout::kSizeLeft : FourLayout::kSize);
+  relay.reduce_to<FourLayout>();
+  return relay.status;
+}
