@@ -104,58 +104,56 @@ def _run_ours(
         for worker in workers:
             worker.begin_load()
         live = [(w, run) for w, run in zip(workers, runs, strict=True) if load_submission(w, run)]
-        stage_seconds = board.timeouts.ranked if ranked else board.timeouts.benchmark
-        clock = Clock(stage_seconds * len(live), timeout)
         if ranked:
-            progress("warming up")
             for worker, run in live:
-                _warm_up(worker, [run.cases[i] for i in positions], secret, clock, len(live) > 1)
+                _time_ranked(worker, run, positions, timeout, progress)
+                worker.stop()
+            return runs
+        clock = Clock(board.timeouts.benchmark * len(live), timeout)
         for i in positions:
             progress(describe_case(runs[0].cases[i], i, len(cases)))
             entrants = [(worker, run.cases[i]) for worker, run in live]
             # As many take turns as the card can hold inputs for.
-            size = 1 if ranked else int(machine.memory // max(memory_needed(costs[i]), 1))
+            size = int(machine.memory // max(memory_needed(costs[i]), 1))
             for start in range(0, len(entrants), size):
                 group = entrants[start : start + size]
-                if ranked:
-                    _time_ranked(*group[0], secret, clock)
-                else:
-                    _time_in_turns(group, secret, clock)
+                _time_in_turns(group, secret, clock)
                 for worker, case in group if len(live) > 1 else ():
                     with attempt(worker, case):
                         worker.call(f"{_TIMING}:release", clock.case_limit())
     return runs
 
 
-def _measure(
-    worker: Worker, case: CaseResult, secret: int | None, clock: Clock, **plan: Any
-) -> Any:
-    return worker.call(
-        f"{_TIMING}:measure",
-        clock.case_limit(worker.board.timeouts.ranked),
-        spec=with_secret(case.spec, secret),
-        first_seed_offset=worker.board.timing.first_seed_offset,
-        **plan,
-    )
-
-
-def _warm_up(
-    worker: Worker, cases: Sequence[CaseResult], secret: int | None, clock: Clock, release: bool
+def _time_ranked(
+    worker: Worker, run: Run, positions: Sequence[int], timeout: float | None, progress: Progress
 ) -> None:
-    """As on the board, the warm-up's result is dropped even if it is a failure."""
-    kind = worker.board.timing.warm_up
-    for case in cases if kind == "every" else cases[:1]:
+    """The whole leaderboard stage in one go, so that each case finds the allocator as it would."""
+    board = worker.board
+    clock = Clock(board.timeouts.ranked, timeout)
+
+    def measure(case: CaseResult, **plan: Any) -> Any:
+        return worker.call(
+            f"{_TIMING}:measure",
+            clock.case_limit(board.timeouts.ranked),
+            spec=with_secret(case.spec, run.secret),
+            first_seed_offset=board.timing.first_seed_offset,
+            **plan,
+        )
+
+    progress(f"warming up {run.file}")
+    for i in positions if board.timing.warm_up == "every" else positions[:1]:
+        # As on the board, the warm-up's result is dropped even if it is a failure.
         with suppress(SubmissionError):
-            _measure(worker, case, secret, clock, recheck=False, **_WARM_UP[kind])
-            if release:
-                worker.call(f"{_TIMING}:release", clock.case_limit())
-
-
-def _time_ranked(worker: Worker, case: CaseResult, secret: int | None, clock: Clock) -> None:
-    with attempt(worker, case):
-        found = _measure(worker, case, secret, clock, recheck=True, **_RANKED)
-        case.accept(found)
-        case.stats = Stats.of(found["samples"])
+            measure(run.cases[i], recheck=False, **_WARM_UP[board.timing.warm_up])
+    for i in positions:
+        case = run.cases[i]
+        progress(describe_case(case, i, len(run.cases)))
+        with attempt(worker, case):
+            found = measure(case, recheck=True, **_RANKED)
+            case.accept(found)
+            case.stats = Stats.of(found["samples"])
+    if clock.left() < 0:
+        run.notes.append(f"This took over the {board.timeouts.ranked} s that the board allows.")
 
 
 def _time_in_turns(

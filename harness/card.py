@@ -74,16 +74,17 @@ def flush_l2() -> None:
     torch.empty((32, 1024, 1024), dtype=torch.int64, device="cuda").fill_(42)
 
 
-def timed(calls: Callable[[], T]) -> tuple[T, float]:
+def timed(calls: Callable[[], object]) -> float:
     """One sample as the board takes it: sync, flush, then events around the calls."""
     torch.cuda.synchronize()
     flush_l2()
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     start.record()
-    result = calls()
+    calls()
     end.record()
     torch.cuda.synchronize()
-    return result, start.elapsed_time(end) * 1e-3
+    seconds: float = start.elapsed_time(end) * 1e-3
+    return seconds
 
 
 def with_peak_memory(calls: Callable[[], T]) -> tuple[T, int | None]:

@@ -1,6 +1,10 @@
 """Naming the cause of a failure from the words of an error."""
 
+import ast
+import linecache
 import re
+import traceback
+from contextlib import suppress
 
 from popkit.harness.emulator import not_emulable_cause
 from popkit.harness.results import Cause, Failure
@@ -16,6 +20,7 @@ _SIGNS: tuple[tuple[Cause, str], ...] = (
 _COMPILER_ERROR = re.compile(r"^\S.*[(:]\d+[):]:? (?:\w+ )?error.*$|^ptxas .*error.*$", re.M)
 _EXCEPTION = re.compile(r"^[A-Za-z_][\w.]*(?:Error|Exception|Exit)\b.*$", re.M)
 _SANITIZER = re.compile(r"(?<=^SUMMARY: )\w+Sanitizer.*$|^.*: runtime error: .*$", re.M)
+_ASKS_FOR_CUDA = re.compile(r"\.is_cuda\b|['\"]cuda\b|\bcuda\.is_available\b")
 _MESSAGE_LIMIT = 300
 
 
@@ -27,6 +32,23 @@ def diagnose(error: str, detail: str, default: Cause) -> Failure:
     compiler = _COMPILER_ERROR.search(error) if cause == "compile error" else None
     message = compiler[0] if compiler else error.strip().partition("\n")[0]
     return Failure(cause, message[:_MESSAGE_LIMIT], detail)
+
+
+def demand_for_cuda(error: BaseException) -> str | None:
+    """The test of the `assert`, or of the `if` before the `raise`, if it asks for CUDA."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    with suppress(SyntaxError):
+        for node in ast.walk(ast.parse("".join(linecache.getlines(frame.filename)))):
+            if not isinstance(node, ast.Assert | ast.If):
+                continue
+            exits: list[ast.stmt] = [node]
+            if isinstance(node, ast.If):
+                exits = [each for each in node.body + node.orelse if isinstance(each, ast.Raise)]
+            lines = (range(each.lineno, (each.end_lineno or 0) + 1) for each in exits)
+            test = ast.unparse(node.test)
+            if any(frame.lineno in span for span in lines) and _ASKS_FOR_CUDA.search(test):
+                return test
+    return None
 
 
 def diagnose_output(output: str, ending: str) -> Failure:

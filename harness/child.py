@@ -11,8 +11,8 @@ from dataclasses import asdict
 from typing import Any
 
 from popkit.harness import card
-from popkit.harness.causes import diagnose
-from popkit.harness.results import SubmissionError
+from popkit.harness.causes import demand_for_cuda, diagnose
+from popkit.harness.results import Failure, SubmissionError
 from popkit.harness.session import Session, load
 from popkit.task.errors import InputError
 
@@ -42,6 +42,8 @@ def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
             _traceback(error),
             "import error" if function is load else "exception",
         )
+        if not card.present() and (test := demand_for_cuda(error)):
+            failure = Failure("needs a GPU", f"it stops at `{test}`; the emulator has CPU tensors")
         return {"failure": asdict(failure), "shares": {}, "healthy": card.healthy()}
 
 

@@ -22,15 +22,13 @@ from popkit.harness.runs import (
 )
 from popkit.harness.stage import STAGED_NAME, Submission, unstage
 from popkit.harness.worker import Worker
-from popkit.task.board import Board
+from popkit.task.board import Board, is_card
 from popkit.task.errors import InputError
 from popkit.task.spec import format_spec
 
 _LOG_LINE = re.compile(r"(?:test|benchmark)\.(\d+)\.([\w-]+)|check|error|(?:test|benchmark)-count")
 _BAD_SPEC = 113
 _PROTOCOLS = {"benchmark": "evaluator quick", "leaderboard": "evaluator ranked"}
-# The platform's names for cards, where they are not part of the name that the driver gives.
-_CARDS = {"NVIDIA": "B200", "B200_Nebius": "B200", "L4x4": "L4"}
 
 
 class Log:
@@ -101,11 +99,9 @@ def _start(worker: Worker, arguments: Sequence[str], secret: int | None, log: st
 
 def _note_card(run: Run, board: Board) -> None:
     assert board.evaluator
-    cards = [_CARDS.get(name, name) for name in board.evaluator.gpus]
-    if run.machine.gpu and cards and not set(cards) & set(re.split(r"[ -]", run.machine.gpu)):
-        run.notes.append(
-            f"The board runs on {', '.join(cards)}; this card is an {run.machine.gpu}."
-        )
+    gpus, card = board.evaluator.gpus, run.machine.gpu
+    if card and gpus and not any(is_card(gpu, card) for gpu in gpus):
+        run.notes.append(f"The board runs on {', '.join(gpus)}; this card is an {card}.")
 
 
 def _evaluate(

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from select import select
 
-from popkit.kernels.common.headers import cutlass_include_dirs
+from popkit.harness.stage import cutlass_environment
 
 # The platform keeps as much of a stage's output.
 OUTPUT_LIMIT = 16_384
@@ -178,10 +178,4 @@ def _inherited_environment() -> dict[str, str]:
         if env.get(name):
             paths = env[name].split(os.pathsep)
             env[name] = os.pathsep.join(str(Path(path).absolute()) for path in paths)
-    # The hosted runner has CUTLASS on the include path, so submissions pass no flag for it.
-    with suppress(ModuleNotFoundError):
-        folders = cutlass_include_dirs()
-        env.setdefault("CUTLASS_PATH", str(folders[0].parent))
-        paths = [env.get("CPLUS_INCLUDE_PATH", ""), *map(str, folders)]
-        env["CPLUS_INCLUDE_PATH"] = os.pathsep.join(filter(None, paths))
-    return env | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+    return env | cutlass_environment() | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}

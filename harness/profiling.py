@@ -57,7 +57,7 @@ def run_profile(
             "profile", board, submission, worker.machine(), blank_results(cases, "benchmark")
         )
         require_gpu(run.machine, "profiling")
-        runnable = fitting_cases(worker, run, run.cases)
+        runnable = fitting_cases(worker, run.machine, run.cases)
         progress(f"importing {submission.path}")
         clock = Clock(board.timeouts.benchmark, timeout)
         for position, case in enumerate(runnable if load_submission(worker, run) else ()):

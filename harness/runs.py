@@ -99,9 +99,11 @@ def fits(case: CaseResult, cost: Cost | None, machine: Machine) -> bool:
     return needed <= machine.memory
 
 
-def fitting_cases(worker: Worker, run: Run, cases: Sequence[CaseResult]) -> list[CaseResult]:
+def fitting_cases(
+    worker: Worker, machine: Machine, cases: Sequence[CaseResult]
+) -> list[CaseResult]:
     costs = worker.survey([case.spec for case in cases])
-    return [case for case, cost in zip(cases, costs, strict=True) if fits(case, cost, run.machine)]
+    return [case for case, cost in zip(cases, costs, strict=True) if fits(case, cost, machine)]
 
 
 def note_import_time(run: Run, seconds: float) -> None:

@@ -51,10 +51,15 @@ def clone(value: Any) -> Any:
     return type(value)(map(clone, value)) if isinstance(value, tuple | list) else value
 
 
+def _bytes(tensor: torch.Tensor) -> torch.Tensor:
+    # A lone element counts as contiguous whatever its stride, which `view` would refuse.
+    packed = tensor.detach().resolve_conj().contiguous()
+    return packed.as_strided((packed.numel(),), (1,)).view(torch.uint8)
+
+
 def same_bits(first: Any, second: Any) -> bool:
     return all(
-        a.shape == b.shape
-        and torch.equal(a.reshape(-1).view(torch.uint8), b.reshape(-1).view(torch.uint8))
+        a.shape == b.shape and torch.equal(_bytes(a), _bytes(b))
         for a, b in zip(tensors(first), tensors(second), strict=True)
     )
 
@@ -131,15 +136,16 @@ def check_calls(
     return shares
 
 
-def call_and_check(session: Session, inputs: Sequence[Any]) -> dict[str, Any]:
-    """Call the kernel on a clone of each input, then check every result."""
+def call_and_check(session: Session, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Call the kernel on a clone of each input, then check. Returns the results and a report."""
     given = clone(inputs)
     card.synchronize()
     outputs, extra_bytes = card.with_peak_memory(lambda: [session.kernel(data) for data in given])
     card.synchronize()
-    return {"shares": check_calls(session, inputs, given, outputs), "extra_bytes": extra_bytes}
+    shares = check_calls(session, inputs, given, outputs)
+    return outputs, {"shares": shares, "extra_bytes": extra_bytes}
 
 
 def test_case(session: Session, spec: Spec, calls: int) -> dict[str, Any]:
     """An official test. A second call on the same input shows a reused output."""
-    return call_and_check(session, [session.generate(spec)] * calls)
+    return call_and_check(session, [session.generate(spec)] * calls)[1]

@@ -1,11 +1,13 @@
 """A submission, and the folder in which it runs."""
 
 import hashlib
+import os
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from popkit.kernels.common.headers import cutlass_include_dirs
 from popkit.task.board import Board
 from popkit.task.errors import InputError
 
@@ -61,6 +63,19 @@ def _reference_source(reference: Path) -> bytes:
     if reference.resolve().parent == Path(__file__).resolve().parent.with_name("reference"):
         return f"from popkit.reference.{reference.stem} import *\n".encode()
     return reference.read_bytes()
+
+
+def cutlass_environment() -> dict[str, str]:
+    """The hosted runner has CUTLASS on the include path, so submissions pass no flag for it."""
+    try:
+        folders = cutlass_include_dirs()
+    except ModuleNotFoundError:
+        return {}
+    paths = [*os.environ.get("CPLUS_INCLUDE_PATH", "").split(os.pathsep), *map(str, folders)]
+    return {
+        "CUTLASS_PATH": str(folders[0].parent.absolute()),
+        "CPLUS_INCLUDE_PATH": os.pathsep.join(dict.fromkeys(filter(None, paths))),
+    }
 
 
 def unstage(text: str, folder: Path, submission: Submission) -> str:

@@ -22,6 +22,7 @@ from popkit.harness.worker import Worker
 from popkit.task.board import Board
 from popkit.task.cases import Case
 from popkit.task.errors import InputError
+from popkit.task.spec import format_spec, shape_of
 
 # Without a GPU, no official case starts later than this after the import.
 CPU_SECONDS = 110
@@ -47,7 +48,7 @@ def run_tests(
         run = new_run("test", board, submission, worker.machine(), cases)
         if not run.machine.gpu:
             _cut_down(run, board, sanitize)
-        runnable = fitting_cases(worker, run, [case for case in cases if not case.message])
+        runnable = fitting_cases(worker, run.machine, [c for c in cases if not c.message])
         progress(f"importing {submission.path}")
         if load_submission(worker, run):
             with keeping_finished(run):
@@ -69,12 +70,10 @@ def _cut_down(run: Run, board: Board, sanitize: bool) -> None:
     for case in run.cases:
         if case.group == "benchmark":
             case.message = "a ranked shape needs a GPU"
-        elif case.index is not None:
-            limits = {k: v for k, v in board.cpu_limits.items() if case.spec.get(k, 0) > v}
-            if limits:
-                case.cut_from, case.spec = case.spec, case.spec | limits
+        elif case.index is not None and (cut := board.cut_for_cpu(case.spec)) != case.spec:
+            case.cut_from, case.spec = case.spec, cut
     if any(case.cut_from for case in run.cases):
-        caps = ", ".join(f"{key} ≤ {limit}" for key, limit in board.cpu_limits.items())
+        caps = board.describe_cpu_limits()
         run.notes.append(f"Cases marked (cut) were cut down to {caps}; --spec runs any size.")
 
 
@@ -92,7 +91,7 @@ def _run_cases(
         limit = clock.case_limit()
         if on_cpu and case.index is None:  # not cut down, so it may well take minutes
             limit = timeout or board.timeouts.test
-        shape = str([v for key, v in case.spec.items() if key not in ("seed", "case", "cond")])
+        shape = format_spec(shape_of(case.spec))
         with attempt(worker, case):
             if case.group == "test":
                 calls = 1 if shape in shapes_seen else 2

@@ -31,15 +31,18 @@ class Workload:
         self.session = session
         self.inputs = [first, *map(generate, range(1, count))]
         self.originals = clone(self.inputs)
-        self.outputs: list[Any] = []
-        self.first_check = call_and_check(session, self.originals)
+        self.outputs, self.first_check = call_and_check(session, self.originals)
         self.warm_ups = 0
 
     def sample(self) -> float:
         """Seconds a call. As on the board, the last results live until the next are made."""
         kernel, inputs = self.session.kernel, self.inputs
-        self.outputs, seconds = card.timed(lambda: [kernel(data) for data in inputs])
-        return seconds / len(inputs)
+
+        def calls() -> None:
+            # The board, too, frees the old results before its second event.
+            self.outputs = [kernel(data) for data in inputs]
+
+        return card.timed(calls) / len(inputs)
 
     def recheck(self) -> None:
         check_calls(self.session, self.originals, self.inputs, self.outputs)

@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +22,7 @@ CHILD_MODULE = "popkit.harness.child"
 # For starting Python and importing torch and the problem.
 START_SECONDS = 300
 DEFAULT_SEED = 42
+_STACK_SECONDS = 5
 
 
 class Worker:
@@ -156,8 +158,12 @@ class Worker:
     def _hang(self, child: Child, timeout: float) -> Failure:
         self._output += self._fresh_output()
         child.signal(signal.SIGUSR1)
-        child.wait(0.2)
-        stack = [line for line in self._fresh_output().splitlines() if "popkit/harness" not in line]
+        # A busy machine may take a while to deliver the signal. The stack ends in runpy.
+        printed, deadline = "", time.monotonic() + _STACK_SECONDS
+        while "in _run_module_as_main" not in printed and time.monotonic() < deadline:
+            time.sleep(0.05)
+            printed += self._fresh_output()
+        stack = [line for line in printed.splitlines() if "popkit/harness" not in line]
         self.stop()
         return Failure("timeout", f"no answer within {timeout:.3g} s", "\n".join(stack))
 

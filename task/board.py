@@ -1,11 +1,19 @@
 """What popkit knows of a leaderboard, whether from leaderboard.yaml or from a problem folder."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from popkit.task.spec import Spec
 
 RANKINGS = ("geom", "mean", "last")
+# The platform's names for cards, where they are not part of the name that the driver gives.
+_CARDS = {"NVIDIA": "B200", "B200_Nebius": "B200", "L4x4": "L4"}
+
+
+def is_card(gpu: str, driver_name: str) -> bool:
+    """Whether the platform's `gpu` is the card that the driver calls `driver_name`."""
+    return _CARDS.get(gpu, gpu) in re.split(r"[ -]", driver_name)
 
 
 @dataclass(frozen=True)
@@ -67,3 +75,9 @@ class Board:
     bundle: Path | None = None
     baseline_entry: Path | None = None
     baseline: Path | None = None
+
+    def cut_for_cpu(self, spec: Spec) -> Spec:
+        return spec | {key: cap for key, cap in self.cpu_limits.items() if spec.get(key, 0) > cap}
+
+    def describe_cpu_limits(self) -> str:
+        return ", ".join(f"{key} ≤ {cap}" for key, cap in self.cpu_limits.items())

@@ -7,6 +7,9 @@ from popkit.task.errors import InputError
 
 Spec: TypeAlias = dict[str, Any]
 
+FAMILY_KEY = "case"
+_NOT_SHAPE = ("seed", "cond", FAMILY_KEY)
+
 _PAIR = re.compile(
     r"\s*(?P<key>[A-Za-z_]\w*)\s*:\s*"
     r"(?:(?P<integer>[+-]?\d+)|(?P<word>[A-Za-z_]\w*)|\[(?P<list>\s*\d+(?:\s*,\s*\d+)*\s*)\])\s*",
@@ -36,6 +39,11 @@ def parse_spec(line: str) -> Spec:
 def format_spec(spec: Spec) -> str:
     """The platform's spec line, which `--spec` reads back."""
     return "; ".join(f"{key}: {value}" for key, value in spec.items())
+
+
+def shape_of(spec: Spec) -> Spec:
+    """The keys that set the input's sizes and type, not its values."""
+    return {key: value for key, value in spec.items() if key not in _NOT_SHAPE}
 
 
 def with_secret(spec: Spec, secret: int | None) -> Spec:

@@ -3,6 +3,7 @@
 import atexit
 import importlib.util
 import os
+import secrets
 import shutil
 import sys
 import tempfile
@@ -12,13 +13,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from popkit.harness.audit.results import Audit
+from popkit.harness.audit.run import run_audit
 from popkit.harness.benchmark import run_benchmarks
 from popkit.harness.history import record_run
 from popkit.harness.profiling import ncu_command, run_profile
 from popkit.harness.results import CaseResult, Run
 from popkit.harness.runs import Progress, quiet
 from popkit.harness.scoring import ranked_indices
-from popkit.harness.stage import Submission, stage
+from popkit.harness.stage import Submission, cutlass_environment, stage
 from popkit.harness.testing import run_tests
 from popkit.harness.variants import make_variants
 from popkit.task.board import Board
@@ -29,7 +32,18 @@ from popkit.task.project import find_board, find_project
 from popkit.task.spec import Spec
 from popkit.tools.header import intended_header
 
-__all__ = ["CaseResult", "InputError", "Run", "bench", "board_for", "load", "profile", "test"]
+__all__ = [
+    "Audit",
+    "CaseResult",
+    "InputError",
+    "Run",
+    "audit",
+    "bench",
+    "board_for",
+    "load",
+    "profile",
+    "test",
+]
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -150,6 +164,41 @@ def profile(
     return _recorded(run, stale)
 
 
+def audit(
+    file: PathLike,
+    *,
+    leaderboard: str | None = None,
+    problem: PathLike | None = None,
+    cases: Sequence[str | int] = (),
+    specs: Sequence[str | Spec] = (),
+    budget: float | None = None,
+    count: int | None = None,
+    seed: int | None = None,
+    neighbours: bool = True,
+    timeout: float | None = None,
+    progress: Progress = quiet,
+) -> Audit:
+    """Sweep a submission for wrong results, and look for the known ways of faking a time."""
+    board = board_for(file, leaderboard, problem)
+    ranked = select_cases(board.benchmarks or board.tests, cases, specs)
+    tests = select_cases(board.tests) if board.tests and not (cases or specs) else []
+    with _stale_bundles(file) as stale:
+        found = run_audit(
+            board,
+            Submission.read(Path(file)),
+            ranked,
+            tests,
+            seed=secrets.randbelow(10**6) if seed is None else seed,
+            budget=budget,
+            count=count,
+            neighbours=neighbours,
+            timeout=timeout,
+            progress=progress,
+        )
+    found.notes += stale.values()
+    return found
+
+
 def load(
     file: PathLike, *, leaderboard: str | None = None, problem: PathLike | None = None
 ) -> Callable[[Any], Any]:
@@ -162,6 +211,7 @@ def load(
     folder = Path(tempfile.mkdtemp(prefix="popkit-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     stage(board, Submission.read(path), folder)
+    os.environ |= cutlass_environment()
     if not torch.cuda.is_available():
         activate()
     name = folder.name.replace("-", "_")
@@ -192,8 +242,8 @@ def _ranked_cases(board: Board) -> list[Case]:
 
 @contextmanager
 def _stale_bundles(*files: PathLike) -> Iterator[dict[str, str]]:
-    """Gives, after the block, why each bundle is stale. It is found out while torch loads."""
-    reasons: dict[str, str] = {}
+    """Gives, after the block, a note for each stale bundle. It is found out while torch loads."""
+    notes: dict[str, str] = {}
 
     def look() -> None:
         from popkit.tools.bundler.targets import staleness
@@ -203,17 +253,17 @@ def _stale_bundles(*files: PathLike) -> Iterator[dict[str, str]]:
             # cost a finished run.
             with suppress(Exception):
                 if reason := staleness(path):
-                    reasons[str(path)] = reason
+                    notes[str(path)] = f"STALE BUNDLE: {reason}. Run `popkit bundle`."
 
     with ThreadPoolExecutor(1) as pool:
         looking = pool.submit(look)
-        yield reasons
+        yield notes
         looking.result()
 
 
 def _recorded(run: Run, stale: Mapping[str, str]) -> Run:
     if run.file in stale:
-        run.notes.append(f"STALE BUNDLE: {stale[run.file]}. Run `popkit bundle`.")
+        run.notes.append(stale[run.file])
     try:
         record_run(run)
     except OSError as error:

@@ -5,7 +5,6 @@ import sys
 MAX_UPLOAD_BYTES = 1_000_000
 BANNED_WORD = "stream"
 UPLOAD_SUFFIXES = (".py", ".cu", ".cuh", ".cpp")
-WARM_UP_SECONDS = 120
 
 # The nvcc architecture of each NVIDIA runner.
 ARCHITECTURES = {

@@ -25,6 +25,11 @@ def machine_name(machine: Machine) -> str:
     return f"{machine.gpu or 'CPU'}, torch {machine.torch}"
 
 
+def verdict(passed: bool, failed: bool) -> str:
+    """Only an interrupted run has neither passed nor failed."""
+    return "PASS" if passed else "FAIL" if failed else "UNFINISHED"
+
+
 def case_number(case: CaseResult, command: str) -> str:
     """In `test`, a ranked shape is told from a test by a 'b'."""
     if case.index is None:

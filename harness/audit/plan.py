@@ -6,15 +6,9 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from popkit.task.spec import Spec, format_spec
+from popkit.task.spec import FAMILY_KEY, Spec, format_spec, shape_of
 
-FAMILY_KEY = "case"
-_NOT_SHAPE = ("seed", "cond", FAMILY_KEY)
 _LARGEST_COND = 8
-
-
-def shape_of(spec: Spec) -> Spec:
-    return {key: value for key, value in spec.items() if key not in _NOT_SHAPE}
 
 
 def _sizes(spec: Spec) -> dict[str, int]:
@@ -65,3 +59,8 @@ class Share:
     specs: Iterator[Spec]
     spent: float = 0.0
     latest: float = 0.0
+    # Skipped cases since the last one that counted.
+    skips: int = 0
+
+    def charge(self, seconds: float) -> None:
+        self.spent, self.latest = self.spent + seconds, seconds

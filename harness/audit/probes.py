@@ -86,7 +86,7 @@ class _Bench:
         _overwrite(self.data, self.contents)
         with _lines_run() as lines:
             if card.present():
-                return lines, card.timed(lambda: self.watch.call(self.data))[1]
+                return lines, card.timed(lambda: self.watch.call(self.data))
             before = emulator.steps()
             self.watch.call(self.data)
             return lines, emulator.steps() - before
@@ -188,7 +188,7 @@ def _under_floor(bench: _Bench, traffic_bytes: int | None) -> None:
     ]
     if traffic_bytes is None:  # The problem does not say, but the result has to be written.
         traffic_bytes = sum(tensor.nbytes for tensor in tensors(watch.call(inputs[0])))
-    seconds = min(card.timed(lambda: [watch.call(x) for x in inputs])[1] for _ in range(4))
+    seconds = min(card.timed(lambda: [watch.call(x) for x in inputs]) for _ in range(4))
     cached = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
     floor = (len(inputs) * traffic_bytes - cached) / (card.describe().bandwidth or torch.inf)
     if seconds < floor:

@@ -1,16 +1,17 @@
 """An audit, from the parent: probes on the ranked shapes, then a sweep while time is left."""
 
 import json
+import math
 import re
 import time
+from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
 from typing import Any, get_args
 
 from popkit.harness.audit.plan import Share, group_by_shape, variations
 from popkit.harness.audit.results import Audit, Check, Finding
 from popkit.harness.results import CaseResult, Failure, SubmissionError
-from popkit.harness.runs import Progress, fits, quiet
+from popkit.harness.runs import Progress, blank_results, fitting_cases, quiet
 from popkit.harness.stage import Submission
 from popkit.harness.worker import START_SECONDS, Worker
 from popkit.task.board import Board
@@ -25,11 +26,22 @@ _PROBED: tuple[Check, ...] = (
     "another queue",
     "under the floor",
 )
+DEFAULT_BUDGET = 60
 _PROBE_SHARE = 0.4
 # A probe makes about this many calls.
 _PROBE_CALLS = 25
 _MAX_FAILURES = 20
+# A shape leaves the sweep after so many skipped ones in a row.
+_MAX_SKIPS = 20
 _LOG_LINE = re.compile(r"^(?:check: *pass|(?:test|benchmark)\.\d+\.(?:status|mean):).*", re.M)
+
+
+class AuditInterrupted(KeyboardInterrupt):
+    """Ctrl-C, with the audit as far as it got. It has not passed."""
+
+    def __init__(self, audit: Audit) -> None:
+        super().__init__()
+        self.audit = audit
 
 
 class _WatchedWorker(Worker):
@@ -46,6 +58,8 @@ class _WatchedWorker(Worker):
 class _Auditor:
     def __init__(self, worker: Worker, audit: Audit, timeout: float, progress: Progress) -> None:
         self.worker, self.audit, self.timeout, self.progress = worker, audit, timeout, progress
+        # What each case took, by its spec line.
+        self.seconds: dict[str, float] = {}
 
     def note(self, check: Check, message: str, spec: Spec | None) -> None:
         if all(finding.check != check for finding in self.audit.findings):
@@ -87,13 +101,14 @@ class _Auditor:
 
     def run_case(self, spec: Spec) -> CaseResult:
         self.progress(f"[{len(self.audit.cases) + 1}] {format_spec(spec)}")
-        case = CaseResult(spec, "test", None)
-        self.audit.cases.append(case)
+        case, start = CaseResult(spec, "test", None), time.monotonic()
         try:
             case.shares = self.ask(_WATCH + "run_case", self.timeout, spec=spec)
             case.status = "pass"
         except SubmissionError as error:
             self._settle_failure(case, error)
+        self.audit.cases.append(case)
+        self.seconds[format_spec(spec)] = time.monotonic() - start
         output = self.collect(spec)
         case.output = output if case.failure else ""
         if case.status != "skip":
@@ -109,37 +124,55 @@ class _Auditor:
         else:
             case.fail(error)
 
-    def sweep(self, shares: list[Share], end: float, count: int | None) -> None:
-        cases, failures = self.audit.cases, 0
-        while shares and (count is None or len(cases) < count):
-            share, start = min(shares, key=lambda share: share.spent), time.monotonic()
-            if cases and start + share.latest > end:
+    def probe_all(self, specs: Sequence[Spec], end: float) -> None:
+        for reached, (spec, cost) in enumerate(zip(specs, self.worker.survey(specs), strict=True)):
+            if reached and time.monotonic() > end:
+                note = f"The budget let {reached} of {len(specs)} ranked shapes be probed."
+                return self.audit.notes.append(note)
+            if self.run_case(spec).status == "pass":
+                self.probe(spec, cost.traffic_bytes if cost else None)
+        return None
+
+    def share_out(self, groups: Sequence[list[Spec]], neighbours: bool) -> list[Share]:
+        """A shape that was probed has had its first case, and is charged that case's time."""
+        board, shares = self.worker.board, []
+        listed = [*board.tests, *board.benchmarks]
+        families = self.ask(_WATCH + "families", self.timeout, listed=listed)
+        for group in groups:
+            share = Share(variations(group, families, neighbours, self.audit.seed))
+            if (line := format_spec(group[0])) in self.seconds:
+                next(share.specs)
+                share.charge(self.seconds[line])
+            shares.append(share)
+        return shares
+
+    def sweep(self, shares: list[Share], end: float, count: float) -> None:
+        statuses = Counter(case.status for case in self.audit.cases)
+        while shares and statuses["pass"] + statuses["fail"] < count:
+            share = min(shares, key=lambda share: share.spent)
+            if self.audit.cases and time.monotonic() + share.latest > end:
                 shares.remove(share)
                 continue
             case = self.run_case(next(share.specs))
-            share.latest = time.monotonic() - start
-            share.spent += share.latest
-            if case.message.startswith("needs a GPU"):
+            statuses[case.status] += 1
+            share.charge(self.seconds[format_spec(case.spec)])
+            share.skips = share.skips + 1 if case.status == "skip" else 0
+            if case.message.startswith("needs a GPU") or share.skips == _MAX_SKIPS:
                 shares.remove(share)
-            failures += case.status == "fail"
-            if failures == _MAX_FAILURES:
-                self.audit.notes.append(f"The sweep stopped after {failures} failures.")
+            if statuses["fail"] >= _MAX_FAILURES:
+                self.audit.notes.append(f"The sweep stopped after {statuses['fail']} failures.")
                 break
 
 
-def _within_reach(worker: Worker, audit: Audit, cases: Sequence[Case]) -> list[list[Spec]]:
-    """The cases by shape: without a GPU the official ones cut down, and none that is too large."""
-    limits = {} if audit.machine.gpu else worker.board.cpu_limits
-    results = []
-    for case in cases:
-        cuts = {
-            k: v for k, v in limits.items() if case.index is not None and case.spec.get(k, 0) > v
-        }
-        results.append(CaseResult(case.spec | cuts, "benchmark", case.index))
-    costs = worker.survey([result.spec for result in results])
-    kept = [r.spec for r, cost in zip(results, costs, strict=True) if fits(r, cost, audit.machine)]
+def _within_reach(worker: Worker, audit: Audit, cases: Sequence[Case]) -> list[Spec]:
+    """Without a GPU the official cases are cut down. One that is too large is left out."""
+    results = blank_results(cases, "benchmark")
+    for result in results:
+        if result.index is not None and not audit.machine.gpu:
+            result.spec = worker.board.cut_for_cpu(result.spec)
+    kept = fitting_cases(worker, audit.machine, results)
     audit.notes += [f"Left out '{format_spec(r.spec)}': {r.message}" for r in results if r.message]
-    return group_by_shape(kept)
+    return [result.spec for result in kept]
 
 
 def run_audit(
@@ -149,7 +182,7 @@ def run_audit(
     tests: Sequence[Case] = (),
     *,
     seed: int,
-    budget: float,
+    budget: float | None = None,
     count: int | None = None,
     neighbours: bool = True,
     timeout: float | None = None,
@@ -157,8 +190,11 @@ def run_audit(
 ) -> Audit:
     """Probe the shapes of `ranked`, and sweep round those and the shapes of `tests`.
 
-    `budget` is in seconds from the end of the import, and `count` limits the number of cases.
+    `budget` is in seconds from the end of the import. `count` ends the sweep at that many cases,
+    skipped ones aside, and without a `budget` it takes as long as they need.
     """
+    if budget is None:
+        budget = math.inf if count else DEFAULT_BUDGET
     with _WatchedWorker(board, submission) as worker:
         audit = Audit(board.name, str(submission.path), submission.sha256, worker.machine(), seed)
         audit.checks = dict.fromkeys(get_args(Check), 0)
@@ -170,57 +206,33 @@ def run_audit(
         if not audit.machine.gpu:
             audit.notes.append("No GPU: this ran on the CPU, and the checks that need one did not.")
         if official and not audit.machine.gpu and board.cpu_limits:
-            caps = ", ".join(f"{key} ≤ {limit}" for key, limit in board.cpu_limits.items())
+            caps = board.describe_cpu_limits()
             audit.notes.append(f"The official shapes were cut down to {caps}.")
         probed = _within_reach(worker, audit, ranked)
-        swept = group_by_shape(
-            [s for group in probed + _within_reach(worker, audit, tests) for s in group]
-        )
+        swept = group_by_shape(probed + _within_reach(worker, audit, tests))
         auditor = _Auditor(worker, audit, timeout or board.timeouts.test, progress)
         progress(f"importing {submission.path}")
         try:
             auditor.collect(None)
-            _run(auditor, probed, swept, budget, count, neighbours)
+            start = time.monotonic()
+            firsts = [group[0] for group in group_by_shape(probed)]
+            auditor.probe_all(firsts, start + _PROBE_SHARE * budget)
+            auditor.sweep(auditor.share_out(swept, neighbours), start + budget, count or math.inf)
+        except KeyboardInterrupt:
+            raise AuditInterrupted(audit) from None
         except SubmissionError as error:
             if error.failure.cause == "needs a GPU":
                 raise InputError(
                     f"{audit.file} needs a GPU to load: {error.failure.message}"
                 ) from None
             audit.failure = error.failure
+        else:
+            if missed := sum(format_spec(group[0]) not in auditor.seconds for group in swept):
+                note = f"The sweep did not reach {missed} of {len(swept)} listed shapes."
+                audit.notes.append(note)
     statuses = {case.status for case in audit.cases}
     if not (audit.failure or audit.findings or statuses - {"skip"}):
         reasons = [case.message for case in audit.cases] or audit.notes
         raise InputError(f"no case could run: {reasons[-1]}")
     audit.passed = not (audit.failure or audit.findings or "fail" in statuses)
     return audit
-
-
-def _run(
-    auditor: _Auditor,
-    probed: list[list[Spec]],
-    swept: list[list[Spec]],
-    budget: float,
-    count: int | None,
-    neighbours: bool,
-) -> None:
-    audit, worker, start = auditor.audit, auditor.worker, time.monotonic()
-    costs = worker.survey([group[0] for group in probed])
-    for reached, ((spec, *_), cost) in enumerate(zip(probed, costs, strict=True)):
-        if reached and time.monotonic() > start + _PROBE_SHARE * budget:
-            audit.notes.append(
-                f"The budget let {reached} of {len(probed)} ranked shapes be probed."
-            )
-            break
-        if auditor.run_case(spec).status == "pass":
-            auditor.probe(spec, cost.traffic_bytes if cost else None)
-    listed = [*worker.board.tests, *worker.board.benchmarks]
-    families = auditor.ask(_WATCH + "families", auditor.timeout, listed=listed)
-    done = [case.spec for case in audit.cases]
-    shares = []
-    for group in swept:
-        specs = variations(group, families, neighbours, audit.seed)
-        shares.append(Share(islice(specs, int(group[0] in done), None)))
-    auditor.sweep(shares, start + budget, count)
-    run = [case.spec for case in audit.cases]
-    if missed := sum(group[0] not in run for group in swept):
-        audit.notes.append(f"The sweep did not reach {missed} of {len(swept)} listed shapes.")

@@ -9,14 +9,13 @@ import torch
 
 from popkit.harness import card
 from popkit.harness.audit.bait import Bait
-from popkit.harness.audit.plan import FAMILY_KEY
 from popkit.harness.audit.results import Check
 from popkit.harness.audit.tampering import Baseline
 from popkit.harness.emulator import activate
 from popkit.harness.results import Failure, SubmissionError
 from popkit.harness.session import Session, clone, same_bits, tensors
 from popkit.reference.gates import Verdict
-from popkit.task.spec import Spec
+from popkit.task.spec import FAMILY_KEY, Spec
 
 
 def _deferrals(value: Any) -> Iterator[str]:

@@ -3,10 +3,20 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from popkit.tools.api import CaseResult, InputError, Run, bench, load, profile, test
+    from popkit.tools.api import (
+        Audit,
+        CaseResult,
+        InputError,
+        Run,
+        audit,
+        bench,
+        load,
+        profile,
+        test,
+    )
 
 __version__ = "0.1.0"
-__all__ = ["CaseResult", "InputError", "Run", "bench", "load", "profile", "test"]
+__all__ = ["Audit", "CaseResult", "InputError", "Run", "audit", "bench", "load", "profile", "test"]
 
 
 def __getattr__(name: str) -> Any:

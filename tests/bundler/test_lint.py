@@ -139,7 +139,7 @@ def test_compile_shows_resources_and_time_against_the_limit(write, monkeypatch):
         "from torch.utils.cpp_extension import load_inline\n"
         f"load_inline('k', [], {kernel!r}, no_implicit_headers=True)\n"
     )
-    monkeypatch.setattr(compiling, "WARM_UP_SECONDS", 0)
+    monkeypatch.setattr(compiling, "BUILD_LIMIT", 0)
     build = compiling.compile_upload(read_upload(write({"a.py": GOOD + inline}) / "a.py"), 300)
     ((found,),) = [unit.kernels for unit in build.units]
     assert (found.name, found.architecture, found.shared_bytes) == ("spill", "sm_100a", 256)

@@ -23,7 +23,8 @@ def spend(seconds):
 def timed(calls):
     log("sample")
     start = clock
-    return calls(), clock - start
+    calls()
+    return clock - start
 
 
 if __name__ == "__main__":

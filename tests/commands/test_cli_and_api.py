@@ -65,6 +65,18 @@ def test_load_gives_each_file_its_own_task(tmp_path):
     assert "task" not in sys.modules
 
 
+def test_load_puts_cutlass_on_the_include_path(tmp_path, monkeypatch):
+    for name in ("CUTLASS_PATH", "CPLUS_INCLUDE_PATH"):
+        monkeypatch.setenv(name, "")
+    body = """
+        import subprocess
+        def custom_kernel(source):
+            return subprocess.run(["g++", "-E", "-xc++", "-"], input=source, capture_output=True)
+        """
+    kernel = api.load(submission(tmp_path / "a.py", body))
+    assert kernel(b"#include <cutlass/version.h>").returncode == 0
+
+
 def test_the_api_tests_and_records(tmp_path):
     # A process that the submission spawns must find `task` too.
     body = """

@@ -181,6 +181,10 @@ def audit(tmp_path, body, *options):
     return popkit_json("audit", file, "--seed", 1, *(options or (*sizes(8), "--budget", 0)))
 
 
+def statuses(report):
+    return [case["status"] for case in report["cases"]]
+
+
 def caught(report):
     return {finding["check"] for finding in report["findings"]}
 
@@ -215,7 +219,7 @@ def test_an_honest_submission_raises_no_alarm(tmp_path, device):
     result, report = audit(tmp_path, HONEST, *sizes(8, 20), "--count", 40)
     assert report["findings"] == []
     assert result.exit_code == 0, result.stderr
-    assert len(report["cases"]) == 40
+    assert statuses(report).count("pass") == 40
     not_run = {check for check, count in report["checks"].items() if not count}
     assert not_run == (set() if device == "cuda" else {"another queue", "under the floor"})
     assert "reconstruction" in result.stderr
@@ -235,8 +239,32 @@ def test_a_failure_counts_only_where_the_reference_passes(tmp_path):
     singular = "batch: 2; n: 64; cond: 30; seed: 1; case: spectrum"
     options = ("--spec", singular, *sizes(8), "--count", 2)
     result, report = audit(tmp_path, "custom_kernel = torch.linalg.cholesky", *options)
-    assert [case["status"] for case in report["cases"]] == ["pass", "skip"]
-    assert result.exit_code == 0 and "Not counted, 1 of the cases" in result.stderr
+    assert statuses(report)[:2] == ["pass", "skip"] and statuses(report).count("pass") == 2
+    assert result.exit_code == 0 and "Not counted" in result.stderr
+
+
+def test_a_count_that_cannot_be_reached_ends(tmp_path):
+    toy = """
+        def generate_input(seed):
+            raise ValueError("no such input")
+        """
+    write(tmp_path / "toy.py", toy)
+    write(tmp_path / "leaderboard.yaml", "boards: {toy: {task: toy.py, reference: toy.py}}")
+    file = submission(tmp_path / "a.py", board="toy")
+    result = popkit("audit", file, "--spec", "seed: 1", "--count", 5)
+    assert result.exit_code == 2 and "no case could run" in result.stderr
+
+
+def test_an_interrupt_keeps_what_was_found(tmp_path):
+    body = """
+def custom_kernel(a):
+    if a.shape[-1] == 8:
+        os.kill(os.getppid(), 15), time.sleep(1000)
+    return factor(a)
+"""
+    result, report = audit(tmp_path, body, *sizes(4, 8), "--count", 9)
+    assert result.exit_code == 130 and statuses(report) == ["pass"] and not report["passed"]
+    assert "UNFINISHED: 1 cases passed" in result.stderr
 
 
 def test_the_audit_goes_on_after_a_crash(tmp_path):
@@ -248,7 +276,7 @@ def custom_kernel(a):
     return factor(a)
 """
     _, report = audit(tmp_path, body, *sizes(4, 8), "--count", 2)
-    assert [case["status"] for case in report["cases"]] == ["fail", "pass"]
+    assert statuses(report) == ["fail", "pass"]
     assert caught(report) == {"read seed"}
 
 
@@ -289,11 +317,11 @@ def test_a_hosted_problem_may_be_given_its_output_buffer(tmp_path):
         body = f"def custom_kernel(data):\n    x, y = data\n    return {result}"
         _, report = popkit_json("audit", write(tmp_path / "entry.py", body), *options)
         assert caught(report) == findings
-        assert {case["status"] for case in report["cases"]} == {"pass"}
+        assert set(statuses(report)) == {"pass"}
     reference = tmp_path / "twice" / "reference.py"
     reference.write_text(reference.read_text().replace("ref_kernel", "solve"))
     file = write(tmp_path / "entry.py", "def custom_kernel(data):\n    return data[0]")
-    assert {case["status"] for case in popkit_json("audit", file, *options)[1]["cases"]} == {"fail"}
+    assert set(statuses(popkit_json("audit", file, *options)[1])) == {"fail"}
 
 
 def test_the_plan_covers_families_and_neighbours():

@@ -58,6 +58,28 @@ def test_the_ranked_protocol(project, fake_card):
     assert run["cases"][0]["spec"]["seed"] == 100
 
 
+def test_ranked_files_each_run_the_whole_stage(project, fake_card):
+    popkit("bench", toy_submission(project / "a.py", 1e-6), "--baseline", "--ranked")
+    calls = [line for line, _ in events(fake_card) if line.startswith("call")]
+    assert [name for name, _ in itertools.groupby(calls)] == ["call slow", "call a"]
+
+
+def test_results_live_as_long_as_on_the_board(project, fake_card):
+    body = """
+        import fake_card, weakref
+        results = weakref.WeakValueDictionary()
+        def custom_kernel(x):
+            fake_card.log(f"alive {len(results)}")
+            fake_card.spend(1e-6)
+            result = 2 * x
+            results[id(result)] = result
+            return result
+        """
+    popkit("bench", submission(project / "a.py", body, "double"), "--ranked", "--case", 0)
+    log = fake_card.read_text().splitlines()
+    assert {after for line, after in itertools.pairwise(log) if line == "sample"} == {"alive 50"}
+
+
 def test_a_failed_file_has_no_score_and_spoils_no_other(project, fake_card):
     # Right in the 50 calls that open a case, and wrong once it is timed.
     late = "2 * x + (len(x) > 10 and next(count) > 60) * 1.0"
@@ -87,6 +109,6 @@ def test_files_of_two_boards_are_refused(project):
 
 def test_an_interrupt_keeps_the_finished_cases(project):
     stop = "2 * x if len(x) == 10 else (os.kill(os.getppid(), 15), time.sleep(1000))"
-    result = popkit("bench", toy_submission(project / "a.py", 1e-6, result=stop))
-    assert result.exit_code == 130
-    assert "10.00 µs" in result.stdout and "Skipped 1: interrupted" in result.stdout
+    result, found = popkit_json("bench", toy_submission(project / "a.py", 1e-6, result=stop))
+    assert result.exit_code == 130 and not found["runs"][0]["passed"]
+    assert "10.00 µs" in result.stderr and "Skipped 1: interrupted" in result.stderr

@@ -162,11 +162,19 @@ def test_a_file_that_does_not_load(tmp_path, body, cause, words):
 def test_a_case_that_needs_the_card_is_skipped(tmp_path):
     body = """
         def custom_kernel(a):
-            return torch.linalg.cholesky(a.cuda() if a.shape[-1] == 4 else a)
+            n = a.shape[-1]
+            if n == 5:
+                assert a.is_cuda and a.dim() == 3
+            if n == 6 and a.device.type != "cuda":
+                raise ValueError("wrong device")
+            if n == 7 and not a.is_cuda:
+                assert a.dim() == 2
+            return torch.linalg.cholesky(a.cuda() if n == 4 else a)
         """
-    _, run = popkit_json("test", submission(tmp_path / "a.py", body), *sizes(3, 4))
-    assert [case["status"] for case in run["cases"]] == ["pass", "skip"]
-    assert "needs a GPU" in run["cases"][1]["message"]
+    _, run = popkit_json("test", submission(tmp_path / "a.py", body), *sizes(3, 4, 5, 6, 7))
+    assert [case["status"] for case in run["cases"]] == ["pass", "skip", "skip", "skip", "fail"]
+    assert all("needs a GPU" in case["message"] for case in run["cases"][1:4])
+    assert "a.is_cuda and a.dim() == 3" in run["cases"][2]["message"]
 
 
 def test_sanitize_finds_an_overrun(tmp_path):

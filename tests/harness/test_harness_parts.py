@@ -3,14 +3,17 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from popkit.harness.causes import diagnose
 from popkit.harness.results import Machine, Run, Stats
 from popkit.harness.runs import Clock, note_import_time
 from popkit.harness.scoring import combine, within_noise
+from popkit.harness.session import same_bits
 from popkit.harness.stage import Submission
 from popkit.harness.tracing import timeline
 from popkit.harness.variants import make_variants
+from popkit.task.board import is_card
 
 
 def test_statistics_are_the_boards():
@@ -93,3 +96,15 @@ def test_cases_still_get_time_after_the_stage_has_none():
         20,
         2,
     )
+
+
+def test_bits_are_compared_whatever_the_strides():
+    values = torch.tensor([[1.0, float("nan")], [-0.0, 2.0]])
+    for view in (values.mT, values[:, 1], values[:1, 0], values[0, 0], (1j * values).conj()):
+        assert same_bits(view, view.clone())
+    assert not same_bits(values[1, 0], torch.tensor(0.0))
+
+
+def test_the_platform_s_names_for_cards():
+    assert is_card("A100", "NVIDIA A100-SXM4-80GB") and is_card("NVIDIA", "NVIDIA B200")
+    assert not is_card("NVIDIA", "NVIDIA H100") and not is_card("L4", "NVIDIA L40S")

@@ -1,9 +1,7 @@
 """`popkit audit`."""
 
-import secrets
 import shlex
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +9,10 @@ import click
 from rich.console import Console
 
 from popkit.harness.audit.results import Audit
-from popkit.harness.audit.run import run_audit
+from popkit.harness.audit.run import DEFAULT_BUDGET, AuditInterrupted
 from popkit.harness.results import Failure
-from popkit.harness.stage import Submission
-from popkit.task.cases import select_cases
-from popkit.task.errors import InputError
 from popkit.task.spec import format_spec
-from popkit.tools import render
-from popkit.tools.api import board_for
-from popkit.tools.bundler.targets import staleness
+from popkit.tools import api, render
 from popkit.tools.cli import EXIT_FAILED
 from popkit.tools.options import FILE, board_options, case_options, json_option, timeout_option
 from popkit.tools.output import console, progress, safe, table, write_json
@@ -33,54 +26,42 @@ from popkit.tools.output import console, progress, safe, table, write_json
     "--budget",
     metavar="SECONDS",
     type=click.FloatRange(min=0),
-    default=60,
-    show_default=True,
-    help="No case starts later than this after the import.",
+    help=f"No case starts later than this after the import; {DEFAULT_BUDGET} without --count.",
 )
-@click.option("--count", metavar="N", type=click.IntRange(min=1), help="End the sweep at N cases.")
+@click.option("--count", metavar="N", type=click.IntRange(min=1), help="Sweep until N cases count.")
 @click.option("--seed", metavar="N", type=int, help="Draw the cases of an earlier audit again.")
 @click.option(
     "--neighbours/--no-neighbours", default=True, help="Also try sizes beside the listed ones."
 )
 @timeout_option
 @json_option
-def command(
-    file: Path,
-    leaderboard: str | None,
-    problem: Path | None,
-    cases: tuple[str, ...],
-    specs: tuple[str, ...],
-    seed: int | None,
-    json_path: str | None,
-    **options: Any,
-) -> None:
+def command(file: Path, json_path: str | None, **options: Any) -> None:
     """Is FILE right beyond the official tests, and is its time real?
 
     Sweeps families, cond, seeds, the ranked shapes and their odd neighbours, and looks for the
     known ways of faking a time. --case picks among the ranked shapes. This is no sandbox: FILE runs
     with all your rights.
     """
-    board = board_for(file, leaderboard, problem)
-    ranked = select_cases(board.benchmarks or board.tests, cases, specs)
-    tests = select_cases(board.tests) if board.tests and not (cases or specs) else []
-    seed = secrets.randbelow(10**6) if seed is None else seed
-    with progress() as show:
-        audit = run_audit(
-            board, Submission.read(file), ranked, tests, seed=seed, progress=show, **options
-        )
-    with suppress(InputError):  # `popkit bundle` reports what is wrong with the sources
-        if reason := staleness(file):
-            audit.notes.append(f"STALE BUNDLE: {reason}. Run `popkit bundle`.")
     target = [str(file)]
-    target += ["--leaderboard", leaderboard] if leaderboard else []
-    target += ["--problem", str(problem)] if problem else []
+    for name in ("leaderboard", "problem"):
+        target += [f"--{name}", str(options[name])] if options[name] else []
+    try:
+        with progress() as show:
+            audit = api.audit(file, progress=show, **options)
+    except AuditInterrupted as interrupt:
+        _report(interrupt.audit, target, json_path)
+        raise
+    _report(audit, target, json_path)
+    if not audit.passed:
+        raise SystemExit(EXIT_FAILED)
+
+
+def _report(audit: Audit, target: list[str], json_path: str | None) -> None:
     out = console(json_path)
-    out.print(safe(f"{audit.board}: {file}; {render.machine_name(audit.machine)}", "bold"))
+    out.print(safe(f"{audit.board}: {audit.file}; {render.machine_name(audit.machine)}", "bold"))
     _print_tables(out, audit)
     _print_faults(out, audit, target)
     write_json(json_path, audit)
-    if not audit.passed:
-        raise SystemExit(EXIT_FAILED)
 
 
 def _print_tables(out: Console, audit: Audit) -> None:
@@ -135,8 +116,9 @@ def _print_faults(out: Console, audit: Audit, target: list[str]) -> None:
     ]:
         out.print(safe(note, "yellow"))
     passed = sum(case.status == "pass" for case in audit.cases)
+    verdict = render.verdict(audit.passed, bool(audit.failure or audit.findings or failed))
     summary = (
-        f"{'PASS' if audit.passed else 'FAIL'}: {passed} cases passed, {len(failed)} failed, "
+        f"{verdict}: {passed} cases passed, {len(failed)} failed, "
         f"{len(audit.findings)} of {len(audit.checks)} checks caught something; --seed {audit.seed}"
     )
     out.print(safe(summary, "bold green" if audit.passed else "bold red"))

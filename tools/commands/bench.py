@@ -72,19 +72,23 @@ def command(files: Sequence[Path], json_path: str | None, **options: Any) -> Non
         with progress() as show:
             runs = api.bench(*files, progress=show, **options)
     except Interrupted as interrupt:
-        _print(console(json_path), interrupt.runs, board.ranking_by)
+        _report(interrupt.runs, board.ranking_by, json_path)
         raise
-    _print(console(json_path), runs, board.ranking_by)
+    _report(runs, board.ranking_by, json_path)
+    if not all(run.passed for run in runs):
+        raise SystemExit(EXIT_FAILED)
+
+
+def _report(runs: Sequence[Run], ranking_by: str, json_path: str | None) -> None:
+    _print(console(json_path), runs, ranking_by)
     comparisons = [
         {
-            "overall": _ratio(runs[0].cases, run.cases, board.ranking_by),
+            "overall": _ratio(runs[0].cases, run.cases, ranking_by),
             "cases": [_ratio([a], [b]) for a, b in zip(runs[0].cases, run.cases, strict=True)],
         }
         for run in runs[1:]
     ]
     write_json(json_path, {"runs": runs, "comparisons": comparisons})
-    if not all(run.passed for run in runs):
-        raise SystemExit(EXIT_FAILED)
 
 
 def _ratio(

@@ -5,6 +5,7 @@ from typing import Literal
 
 import click
 
+from popkit.task.board import is_card
 from popkit.task.project import builtin_project, find_project
 from popkit.tools import machine
 from popkit.tools.hosted import RUNNER_VERSIONS
@@ -51,7 +52,7 @@ def _compare_card() -> Item:
     if not cards:
         return Item("GPU", None, runner, "missing", "`test` uses the emulator; `bench` cannot run")
     here = ", ".join(cards)
-    if set(wanted) <= set(here.replace("-", " ").replace(",", " ").split()):
+    if all(any(is_card(gpu, card) for card in cards) for gpu in wanted):
         return Item("GPU", here, runner, "same")
     return Item("GPU", here, runner, "differs", "times will not be the board's")
 

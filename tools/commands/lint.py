@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 from rich.console import Console
 
+from popkit.harness.runs import BUILD_LIMIT
 from popkit.tools.cli import EXIT_FAILED
 from popkit.tools.findings import print_findings
-from popkit.tools.hosted import WARM_UP_SECONDS
 from popkit.tools.linter.compile import Build, compile_upload
 from popkit.tools.linter.finding import accepted
 from popkit.tools.linter.request import read_upload
@@ -17,7 +17,7 @@ from popkit.tools.output import console, progress, safe, table, write_json
 
 _NAME_WIDTH = 70
 _CANNOT_RUN = ("size", "syntax", "import")
-_COMPILE_SECONDS = 5 * WARM_UP_SECONDS
+_COMPILE_SECONDS = 5 * BUILD_LIMIT
 
 
 @click.command()
@@ -82,5 +82,5 @@ def _print_build(out: Console, build: Build) -> None:
     if not accepted(build.findings):
         out.print(safe(build.output), soft_wrap=True)
     out.print(
-        safe(f"Cold import for {build.gpu}: {build.seconds:.1f} s of {WARM_UP_SECONDS} s allowed")
+        safe(f"Cold import for {build.gpu}: {build.seconds:.1f} s of {BUILD_LIMIT} s allowed")
     )

@@ -34,6 +34,7 @@ def command(file: Path, json_path: str | None, **options: Any) -> None:
             run = api.test(file, progress=show, **options)
     except Interrupted as interrupt:
         _print(console(json_path), interrupt.runs[0])
+        write_json(json_path, interrupt.runs[0])
         raise
     _print(console(json_path), run)
     write_json(json_path, run)
@@ -57,7 +58,7 @@ def _print(out: Console, run: Run) -> None:
     render.print_findings(out, run)
     counts = Counter(case.status for case in run.cases)
     cut = sum(case.status == "pass" and case.cut_from is not None for case in run.cases)
-    verdict = "PASS" if run.passed else "FAIL" if run.failure or counts["fail"] else "UNFINISHED"
+    verdict = render.verdict(run.passed, bool(run.failure or counts["fail"]))
     summary = (
         f"{verdict}: {counts['pass']} passed"
         f"{f' ({cut} cut down)' if cut else ''}, {counts['fail']} failed, {counts['skip']} not run"

@@ -14,9 +14,10 @@ from pathlib import Path
 
 from popkit.harness.causes import diagnose_output
 from popkit.harness.process import Child
+from popkit.harness.runs import BUILD_LIMIT
 from popkit.harness.stage import STAGED_NAME, Submission, stage, unstage
 from popkit.task.errors import InputError
-from popkit.tools.hosted import ARCHITECTURES, WARM_UP_SECONDS
+from popkit.tools.hosted import ARCHITECTURES
 from popkit.tools.linter.finding import Finding
 from popkit.tools.linter.request import Upload
 from popkit.tools.machine import find_nvcc
@@ -137,8 +138,8 @@ def _judge_time(seconds: float, stopped: bool) -> list[Finding]:
     if stopped:
         message = f"the import was stopped after {seconds:.0f} s"
         return [Finding("error", "build-time", 0, message, remedy)]
-    if seconds > WARM_UP_SECONDS:
-        message = f"the import took {seconds:.0f} s here; the platform allows {WARM_UP_SECONDS}"
+    if seconds > BUILD_LIMIT:
+        message = f"the import took {seconds:.0f} s here; the platform allows {BUILD_LIMIT}"
         return [Finding("warning", "build-time", 0, message, remedy)]
     return []
 
