@@ -3,8 +3,8 @@
 // A block makes a slice of rows, 32 a warp, in the same band of columns of both children. It either
 // multiplies, for roots, or copies, for deflated rows; the slice that has both kinds takes two
 // blocks. A product goes tile by tile over the coupled rows of the tile's child alone, which
-// cp.async gathers 32 at a time in one unbroken pipeline. While the tensor cores work on one stage,
-// the lanes generate the coefficients of the next.
+// cp.async gathers 32 at a time in one unbroken pipeline. The lanes generate the coefficients of
+// a stage before they wait for it.
 #pragma once
 #include "../common/copy.cuh"
 #include "../common/launch.cuh"
@@ -141,15 +141,13 @@ __device__ __forceinline__ void multiply_roots(VectorRows<kSplit> in, VectorRows
         fetch(stages[vacant]);
         continue;
       }
-      Coefficients<kSplit> next;
-      next.generate(recipes, terms + now.term, ignore);
 #pragma unroll
       for (int group = 0; group < kGroups; ++group) {
         u.multiply(sums[group], smem_address(&stages[stage].planes[0][0][32 * group]),
                    sizeof stages->planes[0][0], sizeof stages->planes[0]);
         if (group == kGroups / 2) fetch(stages[vacant]);
       }
-      u = next;
+      u.generate(recipes, terms + now.term, ignore);
     }
 #pragma unroll
     for (int row = 0; row < 4; ++row)

@@ -1,5 +1,7 @@
 """The tridiagonal solver as a whole: T Q = Q L and orthogonality, on hard spectra."""
 
+import math
+
 import pytest
 import torch
 
@@ -45,8 +47,9 @@ def assert_solved(n, names, precise, device):
     q, d, e = vectors[:, :n, :n].double(), d[:, None, :n], e[:, None, :n]
     residuals = q * d - q * values[..., None] + (q * e).roll(1, 2) + q.roll(-1, 2) * e
     skews = q @ q.mT - torch.eye(n, device=device)
+    # In fp16 each level of the tree rounds twice, and the errors add in quadrature.
+    limit = 3e-5 if precise else 2**-10 * math.sqrt(2 * math.ceil(math.log2(n / 16)))
     for name, residual, skew, spectrum in zip(names, residuals, skews, values, strict=True):
-        limit = 3e-5 if precise else 2e-3
         assert residual.norm(dim=1).max() <= limit * spectrum.abs().max(), name
         assert skew.norm(dim=1).max() <= limit, name
 
