@@ -14,7 +14,7 @@ finish_builds()
 # The largest n of each kernel that gives a matrix to a part of a warp or to a thread block.
 TINY_LIMIT = 40
 ONCHIP_LIMIT = 288
-SPILLED_LIMIT = 352
+SPILLED_LIMIT = 447
 # Smaller batches are faster in tiles, which spread a matrix over several SMs.
 _SPILLED_BATCH = 48
 

@@ -1,4 +1,4 @@
-// Cholesky factors of matrices up to 352 x 352, each by one thread block or two.
+// Cholesky factors of matrices up to 448 x 448, each by one thread block or two.
 //
 // The matrix is cut into 16 x 16 blocks and factored left-looking; warp i owns block row i. For
 // each column p left of the diagonal, the warp subtracts the products of the finished columns,
@@ -28,7 +28,7 @@ constexpr int kBlockBytes = 2 * kPlaneBytes;
 // kNarrow has few registers, so that eight matrices share an SM.
 enum Mode { kNarrow, kWide, kPaired, kSpilled };
 template <Mode kMode>
-constexpr int kMaxRows = kMode == kNarrow ? 4 : kMode == kSpilled ? 22 : 18;
+constexpr int kMaxRows = kMode == kNarrow ? 4 : kMode == kSpilled ? 28 : 18;
 
 // Inverses are kept times this, and what they multiply is divided by it: both then suit fp16.
 constexpr float kInverseGain = 128.0f;
@@ -102,11 +102,9 @@ struct RowFactor {
     return shared.row(i) + (kMode == kSpilled ? 0 : p);
   }
 
-  // Gives the rows past n their zeros.
-  __device__ __forceinline__ void clear_landings() const {
-#pragma unroll 1
-    for (int p = 0; p < i; ++p) landing(p)->row(0) = landing(p)->row(1) = float4{};
-    __syncwarp();
+  // Inverses never spill.
+  __device__ __forceinline__ SharedPlanes inverse_of(int p) const {
+    return SharedPlanes(smem_address(shared.row(p) + (kMode == kSpilled ? 0 : p)));
   }
 
   __device__ __forceinline__ void fetch(int p) const {
@@ -136,7 +134,7 @@ struct RowFactor {
     Block block;
 #pragma unroll
     for (int r = 0; r < 2; ++r) block.set_row(r, landing(p)->row(r));
-    block = scaled(block, {scales.x / kInverseGain, scales.y / kInverseGain}, column_scales(p));
+    block = scaled(block, scales, column_scales(p));
     __syncwarp();
     if constexpr (kMode == kNarrow) cp_async_commit();
     else fetch(p + kAhead);
@@ -149,7 +147,7 @@ struct RowFactor {
     const Operand c = to_fragment<2>(block);
 
     mbarrier_wait(&shared.inverse_ready[p], 0);
-    const Operand inverse = pivot_row.template right<2>(2 * p);
+    const Operand inverse = inverse_of(p).template right<2>(0);
     block = product(c, inverse);
     if (__any_sync(kFullWarp, inverse.magnitude() > kLargeInverse))
       refine(block, c, inverse, shared.scratch[p]);
@@ -163,9 +161,11 @@ struct RowFactor {
   __device__ __forceinline__ bool run() {
 #pragma unroll
     for (int p = 1; p < kAhead; ++p) fetch(p);
-    const float2 scales = row_scales();
+    float2 scales = row_scales();
     const float2 unscales = {invert_power_of_two(scales.x), invert_power_of_two(scales.y)};
     diagonal = scaled(diagonal, scales, column_scales(i));
+    scales.x *= kWhole || global.row < global.n ? 1.0f / kInverseGain : 0.0f;
+    scales.y *= kWhole || global.row + 1 < global.n ? 1.0f / kInverseGain : 0.0f;
 
     Planes pivot_row = first_row;
 #pragma unroll 1
@@ -178,7 +178,7 @@ struct RowFactor {
     if (i > 0) solved = solve(i - 1, pivot_row, scales);
     warp_arrive(&shared.row_ready[i]);
     const Block inverse = invert_factor(diagonal, kInverseGain, shared.scratch[i]);
-    own_row.put(2 * i, to_fragment<2>(inverse));
+    inverse_of(i).put(0, to_fragment<2>(inverse));
     warp_arrive(&shared.inverse_ready[i]);
 
     if (i > 0) global.store(scaled(solved, unscales), i - 1);
@@ -226,7 +226,6 @@ __global__ void __launch_bounds__(32 * kMaxRows<kMode>, kMode == kNarrow ? 8 : 1
   StagedRows* const staged = reinterpret_cast<StagedRows*>(shared.row(rows)) + i;
   const GlobalRow<kWhole> global{a + corner, l + corner, n, row, staged};
   RowFactor<kMode, kWhole> work{shared, global, first_row(), i};
-  if (!kWhole && owner && i + 1 == rows) work.clear_landings();
   if (owner) work.fetch(0);
   if (lane_index() == 0) {
     mbarrier_init(&shared.row_ready[i], 1), mbarrier_init(&shared.inverse_ready[i], 1);
@@ -248,7 +247,8 @@ __global__ void __launch_bounds__(32 * kMaxRows<kMode>, kMode == kNarrow ? 8 : 1
 #pragma unroll 1
     for (int p = i + 1; global.needs_store(p); ++p) {
       // Memory is busiest during the first columns, so the zeros trail the factorisation.
-      if (!kInPairs) mbarrier_wait(&shared.inverse_ready[min(p + 1, rows - 1)], 0);
+      const int awaited = kInPairs && !second ? upper_rows - 1 : min(p + 1, rows - 1);
+      mbarrier_wait(&shared.inverse_ready[awaited], 0);
       global.store(Block{}, p);
     }
   } else if constexpr (kInPairs) {
@@ -289,7 +289,7 @@ extern "C" int factor_onchip(const float* a, float* l, int64_t batch, int n) {
   return launch_onchip<kWide>(a, l, nullptr, batch, n);
 }
 
-// n is at most 352. `spilled` has a KiB for each 16 x 16 block on or below the diagonals.
+// n is at most 448. `spilled` has a KiB for each 16 x 16 block on or below the diagonals.
 extern "C" int factor_spilled(const float* a, float* l, void* spilled, int64_t batch, int n) {
   return launch_onchip<kSpilled>(a, l, spilled, batch, n);
 }

@@ -19,8 +19,8 @@ struct alignas(16) StagedRows {
   float entries[kBlockSide][kSectorFloats + kBlockSide];
 };
 
-// The matrix is padded with the identity to whole blocks. kWhole: n is a multiple of 16, and A is
-// aligned to 16 bytes. Otherwise a block moves in eight pieces of two rows, one float a lane.
+// The diagonal is padded with ones to whole blocks.
+// kWhole: n is a multiple of 16, and A is aligned to 16 bytes.
 template <bool kWhole>
 struct GlobalRow {
   const float* a;  // This lane's first entry, in A and in L.
@@ -35,16 +35,21 @@ struct GlobalRow {
     return kBlockSide * column < n + (on_sectors() ? 0 : kSectorFloats - 1);
   }
 
-  // Starts copying a block left of the diagonal to a PlainBlock, whose rows past n are left alone.
+  // Starts copying a block left of the diagonal to a PlainBlock. Rows past n repeat the last.
   __device__ __forceinline__ void fetch(uint32_t to, int column) const {
     const float* const from = a + kBlockSide * column;
     if constexpr (kWhole) {
 #pragma unroll
       for (int r = 0; r < 2; ++r) cp_async<16>(to + 16 * (32 * r + lane_index()), from + r * n);
     } else {
-      for_each_piece(from, [&](int r, const float* at) {
-        cp_async<4>(to + 4 * (r % 2 * 128 + r / 2 * kBlockSide + lane_index() % kBlockSide), at);
-      });
+      // Two rows at a time, with neighbouring floats in neighbouring lanes.
+      const int lane = lane_index(), top = lane / kBlockSide * 2 - lane_row();
+      const float* const first = from + (lane % kBlockSide - lane_column());
+#pragma unroll
+      for (int piece = 0; piece < 8; ++piece) {
+        const int down = min(top + piece % 4 * 4 + piece / 4, n - 1 - row);
+        cp_async<4>(to + 4 * (32 * piece + lane), first + down * n);
+      }
     }
   }
 
@@ -75,34 +80,34 @@ struct GlobalRow {
         if (kWhole || (row < n && first + lane_column() < n))
           __stcs(reinterpret_cast<float4*>(l + first + r * n), block.row(r));
     } else {
-      const auto stage = [&](int at) {
+      stage(block, kSectorFloats);
 #pragma unroll
-        for (int r = 0; r < 2; ++r)
-          if (at >= 0)
-            *reinterpret_cast<float4*>(&staged->entries[lane_row() + r][at]) = block.row(r);
-        __syncwarp();
-      };
-      stage(lane_column() + kSectorFloats);
-      const int own = lane_index() % kBlockSide;
-      for_each_piece(l + first, [&](int r, float* at) {
-        const int back = (reinterpret_cast<uintptr_t>(at) / sizeof(float) - own) % kSectorFloats;
-        if (unsigned(first + own - back) < unsigned(n))
-          at[-back] = staged->entries[r][kSectorFloats + own - back];
-      });
+      for (int r = 0; r < 2; ++r)
+        if (row + r < n) store_moved_back(r, first);
       __syncwarp();
-      stage(lane_column() + kSectorFloats - kBlockSide);
+      stage(block, kSectorFloats - kBlockSide);
     }
   }
 
-  // Calls visit(row of the block, place in the matrix) for the lane's floats in rows below n.
-  template <class Float, class Visit>
-  __device__ __forceinline__ void for_each_piece(Float* first, Visit visit) const {
-    const int top = 2 * (lane_index() / kBlockSide), rows_left = n - row + lane_row() - top;
-    first += (top - lane_row()) * n + lane_index() % kBlockSide - lane_column();
+  __device__ __forceinline__ void stage(const Block& block, int first) const {
+    const int at = first + lane_column();
 #pragma unroll
-    for (int r = 0; r < kBlockSide; r += 4, first += 4 * n) {
-      if (r < rows_left) visit(top + r, first);
-      if (r + 1 < rows_left) visit(top + r + 1, first + n);
+    for (int r = 0; r < 2; ++r)
+      if (at >= 0) *reinterpret_cast<float4*>(&staged->entries[lane_row() + r][at]) = block.row(r);
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void store_moved_back(int r, int first) const {
+    const int back = (reinterpret_cast<uintptr_t>(l) / 4 + r * n - lane_column()) % kSectorFloats;
+    const int column = first + lane_column() - back;
+    const float* const from = staged->entries[lane_row() + r] + kSectorFloats + column - first;
+    float* const to = l + (r * n + first - back);
+    if (column >= 0 && column + 4 <= n) {
+      __stcs(reinterpret_cast<float4*>(to), make_float4(from[0], from[1], from[2], from[3]));
+    } else {
+#pragma unroll
+      for (int c = 0; c < 4; ++c)
+        if (column + c >= 0 && column + c < n) to[c] = from[c];
     }
   }
 };
