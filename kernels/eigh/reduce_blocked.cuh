@@ -6,9 +6,7 @@
 // The matrix is rounded once a panel.
 //
 // Eight matrix warps do nothing but the passes and the panel's update, with nearly all registers
-// full of tiles. Four vector warps do the rest, most of it while the pass runs. In a cluster a step
-// waits for two exchanges, of x and of v.y: stores to peers, counted on mbarriers. Each exchange
-// separates the readers of the other's buffers from their next writers.
+// full of tiles. Four vector warps do the rest, most of it while the pass runs.
 #pragma once
 #include "reduce_matrix.cuh"
 #include "reduce_vector.cuh"

@@ -134,7 +134,21 @@ struct alignas(128) BlockedShared {
 
   float y_head;
   uint64_t signals[kSignals];
+
+  __device__ __forceinline__ int offset_of(const void* place) const {
+    return static_cast<const char*>(place) - reinterpret_cast<const char*>(this);
+  }
 };
+
+template <class T, class Layout>
+__device__ __forceinline__ T& at_offset(BlockedShared<Layout>& shared, int offset) {
+  return *reinterpret_cast<T*>(reinterpret_cast<char*>(&shared) + offset);
+}
+
+// The q-th own tile of a vector warp, which looks after two of every eight.
+__device__ __forceinline__ int vector_warp_tile(int warp, int q) {
+  return q / 2 * kMatrixWarps + 2 * warp + q % 2;
+}
 
 // A block's part in the reduction of one matrix. Sizes count tiles.
 template <class Layout>

@@ -154,14 +154,14 @@ struct MatrixWarp {
       for (int i = 0; 2 * i < kLive; ++i)
         if (2 * i + lane % 4 / 2 < kLive)
           results[i * kPairPitch + lane % 4 / 2 * 8 + lane % 2 * 2] = products[i];
-      barrier_arrive(kPassDone, kThreads);
+      barrier_sync(kPassDone, kThreads);
     }
   }
 
   __device__ __forceinline__ void run_panel(int live) const {
     if (live == 0) {
       for (int step = 0; step < kTile; ++step)
-        await_operand(step), barrier_arrive(kPassDone, kThreads);
+        await_operand(step), barrier_sync(kPassDone, kThreads);
       return;
     }
     constexpr int kGrain = Layout::kGrain;
@@ -324,9 +324,10 @@ struct MatrixWarp {
   }
 
   __device__ __forceinline__ void run() {
-    while (share.size > share.size_left) {
-      // A pass starts to load tiles, mirrored ones too, before it waits for the operand.
+    while (true) {
+      // Mirrored tiles are read before the wait for the operand, and by store().
       if (!kClustered) barrier_sync(kMatrixWarpsMeet, 32 * kMatrixWarps);
+      if (share.size == share.size_left) break;
       run_panel(live_rows());
       --share.size;
       barrier_sync(kPanelReady, kThreads);
@@ -337,7 +338,7 @@ struct MatrixWarp {
           barrier_sync(kPanelReady, kThreads);
       }
     }
-    await_operand(0);
+    if (kClustered) await_operand(0);  // No block leaves while stores to it are on their way.
   }
 
   // Shared memory is filled first, while the registers are free to have many loads under way.

@@ -4,11 +4,10 @@
 // results. What remains after it is short: y, the sum v.y, then w and the next x. A lone warp on a
 // scheduler pays for every instruction, so addresses are worked out once a panel.
 //
-// A warp looks after two of every eight own tiles. Lane (g, t) has rows g and g + 8 of the warp's
-// tiles t and t + 4. Only the last of these that is in use can have dead rows or the head.
+// Lane (g, t) has rows g and g + 8 of its warp's tiles t and t + 4.
+// Only the last of these that is in use can have dead rows or the head.
 #pragma once
-#include "../common/poll.cuh"
-#include "reduce_layout.cuh"
+#include "reduce_link.cuh"
 #include "reduce_step.cuh"
 
 template <class Layout>
@@ -18,6 +17,7 @@ struct VectorWarp {
   static constexpr int kRows = Layout::kRows, kOwn = round_up(kRows, 2);
   static constexpr int kTileStride = 2 * kMatrixWarps;  // Between a lane's own tiles.
   static constexpr int kAhead = Layout::kResident == 1 ? 4 : 2;
+  static constexpr uint16_t kHalfOne = 0x3c00;
   static_assert(!kClustered || kOwn == 2);
 
   BlockedShared<Layout>& shared;
@@ -32,10 +32,12 @@ struct VectorWarp {
   // Fixed for a launch. A lane with no row of its own stands in for the lane two below it.
   const int g = lane / 4, t = lane % (kRows == 1 ? 2 : 4);
   const bool has_rows = t == lane % 4;
-  const int own_tile = warp_tile(t), first_row = share.first_row_of(share.tile_of(own_tile)) + g;
-  const int x_offset = pinned(offset_of(&shared.operands[share.tile_of(own_tile)].at(false, g)));
-  const int pair_offset = pinned(offset_of(shared.panel[own_tile][0][g]));
-  const int operand_offset = pinned(offset_of(shared.operands + share.tile_of(2 * warp)));
+  const int own_tile = vector_warp_tile(warp, t),
+            first_row = share.first_row_of(share.tile_of(own_tile)) + g;
+  const int x_offset =
+      pinned(shared.offset_of(&shared.operands[share.tile_of(own_tile)].at(false, g)));
+  const int pair_offset = pinned(shared.offset_of(shared.panel[own_tile][0][g]));
+  const int operand_offset = pinned(shared.offset_of(shared.operands + share.tile_of(2 * warp)));
 
   // Fixed for a panel.
   int head_tile, head_rank;  // The head is in this own tile of that block.
@@ -47,15 +49,8 @@ struct VectorWarp {
   __half* v_out;       // Where this lane's first row of the step's reflector goes.
   float off_diagonal;  // Of the step with this lane's number.
 
-  __device__ __forceinline__ int warp_tile(int q) const {
-    return q / 2 * kMatrixWarps + 2 * warp + q % 2;
-  }
-  __device__ __forceinline__ int offset_of(const void* place) const {
-    return static_cast<const char*>(place) - reinterpret_cast<char*>(&shared);
-  }
-  template <class T>
-  __device__ __forceinline__ T& at(int offset) const {
-    return *reinterpret_cast<T*>(reinterpret_cast<char*>(&shared) + offset);
+  __device__ __forceinline__ ClusterLink<Layout> link() const {
+    return {shared, share, warp, lane};
   }
   static __device__ __forceinline__ int row_step(int i) {
     return i % 2 * 8 - i / 2 * kTileStride * kTile;
@@ -64,7 +59,7 @@ struct VectorWarp {
     return pair * kMatrixWarps * kBlocks * sizeof(Operand);
   }
   __device__ __forceinline__ uint32_t panel_address(int q, int half) const {
-    return smem_address(shared.panel[warp_tile(q)][2 * half]);
+    return smem_address(shared.panel[vector_warp_tile(warp, q)][2 * half]);
   }
   __device__ __forceinline__ void meet() const { barrier_sync(kVectorWarpsMeet, kVectorThreads); }
 
@@ -74,25 +69,9 @@ struct VectorWarp {
     return i < kCount - 2 ? kTile : below + i % 2 * 8;
   }
 
-  // Stores at `offset` in the block `rank`, if there is one, and in every kStride-th after it.
-  template <int kStride, class Value>
-  __device__ __forceinline__ void post(int rank, int offset, Value value, Signal signal, bool sends,
-                                       bool to_self = true) const {
-#pragma unroll
-    for (int first = 0; first < kBlocks; first += kStride) {
-      const uint32_t peer = peer_address(&shared, (first + rank) % kBlocks);
-      if (sends && rank < kBlocks && (to_self || first + rank != share.rank))
-        st_async(peer + offset, value, peer + offset_of(&shared.signals[signal]));
-    }
-  }
-  __device__ __forceinline__ void expect(Signal signal, int bytes) const {
-    if (warp == kVectorWarps - 1 && lane == 0)
-      mbarrier_arrive_expect_tx(&shared.signals[signal], bytes);
-  }
-
   // Hands the tail of the next x to the matrix warps of every block, and its head to this block.
   template <int kLive, int kCount>
-  __device__ __forceinline__ void publish(const float (&next)[kCount]) {
+  __device__ __forceinline__ void publish(const float (&next)[kCount], bool pass_follows) {
     // After a panel's last step the head may have moved on to the lane's other tile.
     const auto depth_of = [&](int i) {
       return i == kCount - 4 ? below + kTileStride * kTile : depth<kCount>(i);
@@ -102,23 +81,18 @@ struct VectorWarp {
     for (int i = 0; i < kCount; i += 2) {
       words[i / 2] =
           pack_half2(depth_of(i) > 0 ? next[i] : 0.0f, depth_of(i + 1) > 0 ? next[i + 1] : 0.0f);
-      if (has_rows)
-        at<uint16_t>(x_offset + operand_step(i)) = words[i / 2],
-                                at<uint16_t>(x_offset + operand_step(i) + 4) = words[i / 2] >> 16;
+      uint16_t* entries = &at_offset<uint16_t>(shared, x_offset + operand_step(i));
+      if (has_rows) entries[0] = words[i / 2], entries[2] = words[i / 2] >> 16;
     }
     if constexpr (kClustered) {
       __syncwarp();
 #pragma unroll
-      for (int pair = 0; pair < kLive; ++pair) {
-        const int offset =
-            operand_offset + operand_step(pair) + lane % 4 / 2 * sizeof(Operand) + lane % 2 * 16;
-        post<8>(g, offset, at<uint4>(offset), kOperandSignal,
-                share.tile_of(warp_tile(2 * pair)) < share.size, false);
-      }
-      if (lane == 0)
-        mbarrier_arrive_expect_tx(&shared.signals[kOperandSignal], warp ? 0 : foreign_bytes);
-    } else {
-      barrier_arrive(kOperandReady, kThreads);
+      for (int pair = 0; pair < kLive; ++pair)
+        link().send_x(operand_offset + operand_step(pair),
+                      share.tile_of(vector_warp_tile(warp, 2 * pair)) < share.size);
+      link().finish_x(foreign_bytes);
+    } else if (pass_follows) {
+      barrier_sync(kOperandReady, kThreads);
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -127,6 +101,7 @@ struct VectorWarp {
     }
   }
 
+  // Leaves this warp's RowSums in shared memory.
   template <int kLive, int kHalves>
   __device__ __forceinline__ void sum_over_own_rows() const {
     float products[kHalves][2][4] = {}, squares[2][4] = {};
@@ -134,8 +109,8 @@ struct VectorWarp {
     uint2 b[2 * kLive];
 #pragma unroll
     for (int q = 0; q < 2 * kLive; ++q)
-      b[q] =
-          at<uint2>(operand_offset + operand_step(q / 2) + q % 2 * sizeof(Operand) + lane % 4 * 8);
+      b[q] = at_offset<uint2>(
+          shared, operand_offset + operand_step(q / 2) + q % 2 * sizeof(Operand) + lane % 4 * 8);
     const auto load = [&](int i) {
       Tile u;
       ldmatrix_trans(u.words, panel_address(i / kHalves, i % kHalves) + crosswise_offset(lane));
@@ -164,41 +139,13 @@ struct VectorWarp {
         entry == 2 * (kTile - 1) ? squares[0][0] + squares[1][2] : own;
   }
 
-  // Sends this block's sums to every block, and the head's row of U and x if they are here.
-  __device__ __forceinline__ void relay_sums(int step) const {
-    constexpr int kPieces = sizeof(RowSums) / 16;
-    const int piece = lane % 16, of_head = piece - kPieces;
-    const bool is_sum = piece < kPieces;
-    const void* own = is_sum        ? reinterpret_cast<float4*>(shared.warp_sums) + piece
-                      : of_head < 4 ? (void*)shared.panel[head_tile][of_head][step]
-                                    : shared.alpha;
-    const int first = offset_of(own), stride = is_sum ? sizeof(RowSums) : 0;
-    const float4 a = at<float4>(first), b = at<float4>(first + stride),
-                 c = at<float4>(first + 2 * stride), d = at<float4>(first + 3 * stride);
-    const auto total = [&](float a, float b, float c, float d) {
-      return is_sum ? (a + b) + (c + d) : a;
-    };
-    const float4 sum = make_float4(total(a.x, b.x, c.x, d.x), total(a.y, b.y, c.y, d.y),
-                                   total(a.z, b.z, c.z, d.z), total(a.w, b.w, c.w, d.w));
-    const int offset = is_sum ? offset_of(&shared.block_sums[share.rank]) + piece * 16
-                              : offset_of(shared.head_pairs) + of_head * 16;
-    post<8>(lane / 16 * kVectorWarps + warp, offset, sum, kSumsSignal,
-            is_sum || (of_head <= 4 && share.rank == head_rank));
-  }
-
   // Gives the reflector, and what U takes off A x and the head's column, in the layout of results.
   template <int kLive, int kHalves, int kCount>
   __device__ __forceinline__ Reflector prepare_step(int step,
                                                     float (&corrections)[2 * kCount]) const {
     sum_over_own_rows<kLive, kHalves>();
     meet();
-    if constexpr (kClustered) {
-      relay_sums(step);
-      expect(kSumsSignal,
-             kBlocks * sizeof(RowSums) + sizeof(shared.head_pairs) + sizeof(shared.head_alpha));
-      expect(kDotsSignal, kBlocks * sizeof(int2));
-      mbarrier_wait(&shared.signals[kSumsSignal], step % 2);
-    }
+    if constexpr (kClustered) link().exchange_sums(step, head_tile, head_rank);
 
     // A lane works out the operand's word for one pair, and the quad's lanes then fetch theirs.
     const int pair = lane % kTile;
@@ -258,8 +205,7 @@ struct VectorWarp {
     return h;
   }
 
-  // Sums the fixed-point parts of v.y over the cluster, and spreads y_head from the lane that has
-  // it.
+  // Sums the fixed-point parts of v.y, and spreads y_head from the lane that has it.
   __device__ __forceinline__ int exchange_dot(int step, int part, float& y_head) const {
     part = __reduce_add_sync(kFullWarp, part);
     if (lane == 0) shared.warp_dots[warp] = part;
@@ -268,12 +214,8 @@ struct VectorWarp {
     const uint4 parts = *reinterpret_cast<uint4*>(shared.warp_dots);
     y_head = shared.y_head;
     const int sum = parts.x + parts.y + parts.z + parts.w;
-    if constexpr (!kClustered) return sum;
-    post<32>(lane, offset_of(&shared.block_dots[share.rank]),
-             make_int2(sum, __float_as_int(y_head)), kDotsSignal, warp == 0);
-    mbarrier_wait(&shared.signals[kDotsSignal], step % 2);
-    y_head = __int_as_float(shared.block_dots[head_rank].y);
-    return __reduce_add_sync(kFullWarp, lane < kBlocks ? shared.block_dots[lane].x : 0);
+    if constexpr (kClustered) return link().exchange_dot(step, sum, y_head, head_rank);
+    return sum;
   }
 
   // A step for the first kLive of every warp's rows of tiles, with U in its first kHalves halves.
@@ -301,7 +243,7 @@ struct VectorWarp {
       dot = fmaf(dot_scale * v[i], y[i], dot);
       next[i] = fmaf(-head_tau, y[i], next[i]);
     }
-    if (unit_offset) at<uint16_t>(unit_offset) = lane == step + 1 ? 0x3c00 : 0;
+    if (unit_offset) at_offset<uint16_t>(shared, unit_offset) = lane == step + 1 ? kHalfOne : 0;
     float y_head = step < 8 ? y[kCount - 2] : y[kCount - 1];
     const float shift = shift_unit * float(exchange_dot(step, __float2int_rn(dot), y_head));
 
@@ -309,26 +251,26 @@ struct VectorWarp {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) next[i] = fmaf(v_weight, v[i], next[i]);
     --below;
-    publish<kLive>(next);
+    publish<kLive>(next, kHalves == 1 || step < kTile - 1);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const float w = depth<kCount>(i) < -1 ? 0.0f : fmaf(-shift, v[i], h.tau * y[i]);
       const int offset =
           i / 2 * kTileStride * sizeof(PanelTile) + i % 2 * 128 + step / 4 * 256 + step % 4 * 4;
-      if (has_rows) at<uint32_t>(pair_offset + offset) = pack_half2(v[i], w);
+      if (has_rows) at_offset<uint32_t>(shared, pair_offset + offset) = pack_half2(v[i], w);
       if (depth<kCount>(i) == -1) diagonal[i % 2] = next[i];
     }
   }
 
-  // Prepares for the steps whose heads are in the last tile, with kCount rows in use.
+  // Prepares for the steps whose heads are in the last tile, with `count` rows in use.
   __device__ __forceinline__ void begin_panel(int count) {
-    const int last = share.size - 1, head = share.first_row_of(last), pairs = last / 2 + 1;
+    const int last = share.size - 1, head = share.first_row_of(last);
     head_rank = last / 2 % kBlocks, head_tile = last / 2 / kBlocks * 2 + last % 2;
-    foreign_bytes = (pairs - (pairs - share.rank + kBlocks - 1) / kBlocks) * sizeof(Operand);
+    foreign_bytes = link().count_foreign_bytes();
     below = has_rows ? first_row + row_step(count - 2) - head : -kTile;
     const int tile = last - lane / kTile;
     unit_offset = pinned(warp == 0 && lane <= kTile && tile >= 0
-                             ? offset_of(&shared.operands[tile].at(true, lane % kTile))
+                             ? shared.offset_of(&shared.operands[tile].at(true, lane % kTile))
                              : 0);
     v_out = out.reflectors + (head - 1) * out.m + first_row;
   }
@@ -338,6 +280,7 @@ struct VectorWarp {
     constexpr int kCount = round_up(kLive, 2);
     const int head = share.first_row_of(share.size - 1);
     begin_panel(kCount);
+    if (!kClustered) barrier_sync(kOperandReady, kThreads);
 #pragma unroll 1
     for (int step = 0; step <= kTile / 2; ++step) run_step<kLive, 1>(step, head + step > 0);
 #pragma unroll 1
@@ -346,50 +289,6 @@ struct VectorWarp {
       out.d(head + g) = diagonal[0], out.d(head + g + 8) = diagonal[1];
     if (share.rank == 0 && warp == 0 && lane < kTile && head + lane > 0)
       out.e(head + lane - 1) = off_diagonal;
-  }
-
-  // Gives the matrix warps the finished panel. A cluster gathers it through L2, which carries more
-  // than the links between its blocks, and hands it over a window at a time.
-  __device__ __forceinline__ void hand_over_panel(int parity) const {
-    if constexpr (kClustered) {
-      __syncwarp();
-#pragma unroll
-      for (int q = 0; q < 2 * kRows; ++q) {
-        const int tile = share.tile_of(warp_tile(q));
-        if (tile >= round_up(share.size, 4)) continue;
-#pragma unroll
-        for (int piece = lane; piece < kPanelPieces; piece += 32)
-          cluster_panel[tile * kPanelPieces + piece] =
-              reinterpret_cast<uint4*>(shared.panel[warp_tile(q)])[piece];
-      }
-      fence_acq_rel();
-      __syncwarp();
-      expect(kPanelSignal, kBlocks * kVectorWarps * 4);
-      post<32>(lane, offset_of(&shared.tokens[share.rank * kVectorWarps + warp]), 0u, kPanelSignal,
-               true);
-      mbarrier_wait_cluster(&shared.signals[kPanelSignal], parity);
-
-      // Two windows are on their way at a time.
-      constexpr int kAhead = Layout::kWindow, kPerWindow = Layout::kWindow / 2;
-      const int thread = warp * 32 + lane, last = max(round_up(share.size, 4) / 2 - 1, 0);
-      const auto fetch = [&](int pair) {
-        return __ldcg(cluster_panel + min(pair, last) * kVectorThreads + thread);
-      };
-      uint4 ahead[kAhead];
-#pragma unroll
-      for (int i = 0; i < kAhead; ++i) ahead[i] = fetch(i);
-      for (int first = 0; first <= last; first += kAhead) {
-#pragma unroll
-        for (int i = 0; i < kAhead; ++i) {
-          if (i % kPerWindow == 0 && first + i > last) break;
-          shared.windows[i / kPerWindow % 2][i % kPerWindow * kVectorThreads + thread] = ahead[i];
-          ahead[i] = fetch(first + i + kAhead);
-          if ((i + 1) % kPerWindow == 0) barrier_sync(kPanelReady, kThreads);
-        }
-      }
-    } else {
-      barrier_arrive(kPanelReady, kThreads);
-    }
   }
 
   __device__ __forceinline__ int live_rows() const {
@@ -405,13 +304,18 @@ struct VectorWarp {
 #pragma unroll
       for (int i = 0; i < kCount; ++i)
         next[i] = first_head > 0 && depth<kCount>(i) >= 0 ? out.x(first_row + row_step(i)) : 0.0f;
-      if (unit_offset && lane == 0) at<uint16_t>(unit_offset) = 0x3c00;
-      publish<kRows>(next);
+      if (unit_offset && lane == 0) at_offset<uint16_t>(shared, unit_offset) = kHalfOne;
+      publish<kRows>(next, false);
     });
     for (int parity = 0; share.size > share.size_left; parity ^= 1) {
       with_constant<1, kRows>(live_rows(), [&](auto rows) { run_panel<decltype(rows)::value>(); });
       --share.size;
-      hand_over_panel(parity);
+      if constexpr (kClustered) {
+        link().gather_panel(cluster_panel, parity);
+        link().show_panel(cluster_panel);
+      } else {
+        barrier_sync(kPanelReady, kThreads);
+      }
     }
     meet();
     const int head = share.first_row_of(share.size - 1);
