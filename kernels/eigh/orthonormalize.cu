@@ -19,11 +19,6 @@ constexpr int kBlockRows = 32, kStripBlocks = 4, kWarps = 2 * kStripBlocks;
 constexpr int kThreads = 32 * (kWarps + kFeederWarps);
 constexpr int kChunk = 64, kStages = 3, kBoxBytes = kBlockRows * kBoxRowBytes;
 
-// Rows are fetched a strip at a time where the matrix and the window are made of whole strips.
-__host__ __device__ constexpr int blocks_in_box(int blocks) {
-  return blocks % (2 * kStripBlocks) == 0 ? kStripBlocks : 1;
-}
-
 // kWindow is the number of row blocks that one block looks at, itself included.
 template <int kWindow>
 struct Orthonormalizer {
@@ -66,12 +61,11 @@ struct Orthonormalizer {
         shared.ring.acquire(step);
         uint64_t* filled = shared.ring.expect(step, present ? 0 : kSlots * kBoxBytes);
         if (present) continue;
+        int block = place.block;
 #pragma unroll 1
-        for (int slot = 0; slot < kSlots; slot += blocks_in_box(blocks)) {
-          const int block = place.block + slot - (place.block + slot < blocks ? 0 : blocks);
+        for (int slot = 0; slot < kSlots; ++slot, block = block + 1 < blocks ? block + 1 : 0)
           box_load(shared.stages[step % kStages][slot], rows, place.matrix, block * kBlockRows,
                    chunk_at(turn) * kChunk, filled);
-        }
       }
     }
   }
@@ -214,9 +208,9 @@ int launch_window(const BoxMap& rows, const BoxMap& result, int batch, int block
 // rows, result: (batch, m, m), with m a multiple of 32 from 320 to 544.
 extern "C" int orthonormalize_rows(const __half* rows, float* result, int batch, int m) {
   BoxMap row_map, result_map;
-  const int blocks = m / kBlockRows, box_rows = blocks_in_box(blocks) * kBlockRows;
-  if (int status = describe_boxes(row_map, rows, batch, m, box_rows)) return status;
+  if (int status = describe_boxes(row_map, rows, batch, m, kBlockRows)) return status;
   if (int status = describe_boxes(result_map, result, batch, m, kBlockRows)) return status;
+  const int blocks = m / kBlockRows;
   switch (blocks / 2 + 1) {
     case 6: return launch_window<6>(row_map, result_map, batch, blocks);
     case 7: return launch_window<7>(row_map, result_map, batch, blocks);
