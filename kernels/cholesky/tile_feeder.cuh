@@ -17,12 +17,14 @@
 
 constexpr int kChunkPlanes = kTilePlanes<1>;  // A whole tile in one part, half a tile in two.
 constexpr int kSlotPlanes = kSources * kChunkPlanes;
-constexpr int kMaxStages = 8;
+// More would leave the L1 cache too small to hold a task's loads of A while they are on their way.
+constexpr int kStages = kBlocksPerSm == 1 ? 6 : 3;
 
-struct alignas(128) Mailbox {
+struct Mailbox {
+  uint4 slots[kStages][kSlotPlanes * kPlane];
   float scratch[kTileBlocks][std::max(Elimination::kScratchFloats, kLineScratchFloats)];
   StagedBlock staged[kTileBlocks], identity;
-  uint64_t full[kMaxStages], empty[kMaxStages];
+  uint64_t full[kStages], empty[kStages];
   uint64_t posted, strips[kTileBlocks];  // The task, and each strip of its packet, is there.
   uint64_t solved, finished;             // The workers are done with its column, and with the rest.
   Panel split_panel;                     // For the pass that cannot reach the kernel's parameters.
@@ -37,16 +39,12 @@ struct alignas(128) Mailbox {
     identity.put(unit);
     if (lane_index() > 0) return;
     split_panel = split;
-    for (int i = 0; i < kMaxStages; ++i)
+    for (int i = 0; i < kStages; ++i)
       mbarrier_init(&full[i], 1), mbarrier_init(&empty[i], kTileBlocks);
     for (uint64_t& strip : strips) mbarrier_init(&strip, 1);
     mbarrier_init(&posted, 1);
     mbarrier_init(&solved, kTileBlocks), mbarrier_init(&finished, kTileBlocks);
     mbarrier_init_fence();
-  }
-
-  __device__ uint4* slot(int index) {
-    return reinterpret_cast<uint4*>(this + 1) + index * kSlotPlanes * kPlane;
   }
 };
 
@@ -58,8 +56,8 @@ struct Phases {
   __device__ __forceinline__ uint32_t task() const { return parities & 1; }
   __device__ __forceinline__ uint32_t solve() const { return parities >> 1 & 1; }
   __device__ __forceinline__ uint32_t finish() const { return parities >> 2; }
-  __device__ __forceinline__ void next_slot(int stages) {
-    if (++slot == stages) slot = 0, lap ^= 1;
+  __device__ __forceinline__ void next_slot() {
+    if (++slot == kStages) slot = 0, lap ^= 1;
   }
   __device__ __forceinline__ void skip_task() { parities ^= 1; }
   __device__ __forceinline__ void next_task(const Task& done) {
@@ -74,20 +72,15 @@ class Feeder {
       : panel_(panel), box_(box), phases_(phases), schedule_(panel, matrices) {}
 
   __device__ __forceinline__ void run() {
-    Task task = schedule_.locate(blockIdx.x);
-    for (;;) {
+    for (int ticket = blockIdx.x;;) {
+      const Task task = schedule_.locate(__shfl_sync(kFullWarp, ticket, 0));
       post(task);
       if (task.matrix < 0) return;
       fence_proxy_async();  // The last task wrote to a slot that bulk copies will fill.
       if (task.wave > 0) fetch_operands(task);
-      const int ticket = claim();
-      // While the workers solve there is time to look ahead, unless the chain of pivots is waiting.
-      if (task.urgent) announce(task);
-      const Task next = schedule_.locate(__shfl_sync(kFullWarp, ticket, 0));
-      if (next.matrix >= 0) prefetch_tiles(panel_, next);
-      if (!task.urgent) announce(task);
+      ticket = claim();
+      announce(task);
       phases_.next_task(task);
-      task = next;
     }
   }
 
@@ -137,9 +130,9 @@ class Feeder {
       }
       __syncwarp();
       if (lane < sources)
-        bulk_load(box_.slot(phases_.slot) + lane * kChunkWords, from + chunk * kChunkWords,
+        bulk_load(box_.slots[phases_.slot] + lane * kChunkWords, from + chunk * kChunkWords,
                   kChunkBytes, &box_.full[phases_.slot]);
-      phases_.next_slot(panel_.stages);
+      phases_.next_slot();
     }
 
     await_slot();
@@ -158,7 +151,7 @@ class Feeder {
     if (lane == 0) {
       constexpr int kBytes = kPacketPlanes<kParts> * kPlaneBytes;
       mbarrier_arrive_expect_tx(&box_.strips[0], kBytes);
-      bulk_load(box_.slot(phases_.slot), packet, kBytes, &box_.strips[0]);
+      bulk_load(box_.slots[phases_.slot], packet, kBytes, &box_.strips[0]);
     } else if (lane < kTileBlocks) {
       mbarrier_arrive(&box_.strips[lane]);
     }
@@ -168,7 +161,7 @@ class Feeder {
   __device__ __forceinline__ void follow_packet(const uint4* packet) const {
     constexpr int kPlanes = kPacketPlanes<kParts>;
     const uint4* from = packet + lane_index();
-    uint4* to = box_.slot(phases_.slot) + lane_index();
+    uint4* to = box_.slots[phases_.slot] + lane_index();
     uint4 words[kPlanes];
 #pragma unroll
     for (int strip = 0; strip < kTileBlocks; ++strip) {

@@ -17,16 +17,16 @@ class Workplace {
   static constexpr int kStripPlanes = kTileBlocks * kParts;
 
   // The current slot, by lanes and by words.
-  __device__ __forceinline__ uint4* slot() const { return box_.slot(phases_.slot) + lane_index(); }
+  __device__ __forceinline__ uint4* slot() const { return box_.slots[phases_.slot] + lane_index(); }
   __device__ __forceinline__ SharedPlanes slot_planes() const {
-    return SharedPlanes(smem_address(box_.slot(phases_.slot)));
+    return SharedPlanes(smem_address(box_.slots[phases_.slot]));
   }
 
   // Calls step(planes) for each finished strip left of the task's column. `planes` starts at the
   // strip of the slot's first tile; those of the others follow kChunkPlanes apart.
   template <class Step>
   __device__ __forceinline__ void for_history(Step step) {
-    const SharedPlanes ring(smem_address(box_.slot(0)));
+    const SharedPlanes ring(smem_address(box_.slots));
     for (int chunks = (task_.wave - 1) * kParts; chunks > 0; --chunks) {
       const SharedPlanes planes = ring + phases_.slot * kSlotPlanes;
       mbarrier_wait(&box_.full[phases_.slot], phases_.lap);
@@ -36,7 +36,7 @@ class Workplace {
       for (int k = 0; k < kChunkPlanes; k += kStripPlanes) step(planes + k);
       fence_proxy_async();  // Or the next bulk copy could overtake a load that is still queued.
       warp_arrive(&box_.empty[phases_.slot]);
-      phases_.next_slot(panel_.stages);
+      phases_.next_slot();
     }
   }
 

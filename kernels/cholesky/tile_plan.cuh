@@ -74,8 +74,7 @@ struct Panel {
   bool redoing;         // Whether to take only the matrices on its list.
   int64_t entries;      // n * n
   int batch, n, tiles, first, width;
-  int group, stagger;   // Matrices go through the waves in groups, each this many waves behind.
-  int stages;           // Slots in a block's ring of operands.
+  int group;            // Matrices that go through the waves together.
   int urgent;           // Tasks of a wave that poll its packet, and do not wait for a counter.
 
   __device__ int rows() const { return tiles - first; }
@@ -85,7 +84,7 @@ struct Panel {
   // The first columns of the first panel are marked before any task starts.
   template <int kParts>
   __device__ bool is_polled(int column) const {
-    return kBlocksPerSm == 1 && kParts == 1 && urgent > 0 && (column >= kMarkAhead || first == 0);
+    return kParts == 1 && urgent > 0 && (column >= kMarkAhead || first == 0);
   }
 
   __device__ int wave_tasks(int wave) const {
@@ -126,23 +125,18 @@ struct Task {
   __device__ int source_row(int i) const { return i > 0 && i < sources() ? row + i - 1 : wave - 1; }
 };
 
-// Turns a block's rising tickets into tasks. At step s, group g is in wave s - g * stagger.
+// Turns a block's rising tickets into tasks: group by group, wave by wave, diagonal tasks first.
 class Schedule {
  public:
-  __device__ Schedule(const Panel& panel, int matrices)
-      : panel_(panel), matrices_(matrices), groups_(ceil_div(matrices, panel.group)) {}
+  __device__ Schedule(const Panel& panel, int matrices) : panel_(panel), matrices_(matrices) {}
 
   __device__ Task locate(int ticket) {
-    while (oldest_ < groups_) {
-      const int wave = step_ - group_ * panel_.stagger;
-      const int members = min(panel_.group, matrices_ - group_ * panel_.group);
-      const int index = ticket - passed_, count = members * panel_.wave_tasks(wave);
-      if (index < count) return task(group_ * panel_.group + index % members, wave, index / members);
+    while (first_member_ < matrices_) {
+      const int members = min(panel_.group, matrices_ - first_member_);
+      const int index = ticket - passed_, count = members * panel_.wave_tasks(wave_);
+      if (index < count) return task(first_member_ + index % members, wave_, index / members);
       passed_ += count;
-      if (wave < panel_.stagger || ++group_ == groups_) {
-        if (++step_ - oldest_ * panel_.stagger == panel_.waves()) ++oldest_;
-        group_ = oldest_;
-      }
+      if (++wave_ == panel_.waves()) wave_ = 0, first_member_ += members;
     }
     return {-1};
   }
@@ -157,6 +151,6 @@ class Schedule {
   }
 
   const Panel& panel_;
-  const int matrices_, groups_;
-  int step_ = 0, oldest_ = 0, group_ = 0, passed_ = 0;
+  const int matrices_;
+  int first_member_ = 0, wave_ = 0, passed_ = 0;
 };

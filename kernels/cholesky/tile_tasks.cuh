@@ -144,6 +144,21 @@ class Worker : Workplace<kParts> {
     if (second) store_tile(x[1], task_.row + 1);
   }
 
+  // Where a diagonal tile's packet goes. It is pinned, or it would be worked out between two pivots.
+  struct Outlet {
+    uint4* packet;
+    int is_needed;
+    int warps;  // Those that hold more than padding.
+  };
+
+  __device__ __forceinline__ Outlet find_outlet() const {
+    const int rows_left = panel_.n - (panel_.first + task_.row) * kTileSide;
+    uint4* const packet = panel_.template packet<kParts>(task_.matrix, task_.wave);
+    const int plane = pinned((packet - panel_.packets) / kPlane);
+    return {panel_.packets + int64_t(plane) * kPlane + lane_index(), rows_left > kTileSide,
+            __shfl_sync(kFullWarp, min(ceil_div(rows_left, kBlockSide), kTileBlocks), 0)};
+  }
+
   __device__ __forceinline__ void diagonal_task() {
     const Rows beside = rows(task_.row, task_.wave - 1), corner = rows(task_.row, task_.row);
     Block left[1][kTileBlocks], tile[kTileBlocks];
@@ -152,6 +167,7 @@ class Worker : Workplace<kParts> {
     const float2 minus_diagonal = diagonal_entries(tile);
     if (has_update()) corner.add_update(tile);
 
+    const Outlet outlet = find_outlet();
     Operand x[1][kTileBlocks];
     if (task_.wave > 0) {
       beside.level(left[0]);
@@ -161,8 +177,10 @@ class Worker : Workplace<kParts> {
         add_strip(left[0], row, planes), add_strip(tile, row, planes + kChunkPlanes);
       });
       solve_left(left, x, tile);
+    } else {
+      box_.staged[warp_].put(tile[0]);
     }
-    factor_tile(tile, minus_diagonal);
+    factor_tile(tile, minus_diagonal, outlet);
     fence_proxy_async();
     warp_arrive(&box_.finished);
     corner.template store<true>(tile);
@@ -194,31 +212,29 @@ class Worker : Workplace<kParts> {
       planes.put(warp_ * kParts, x[0][strip]);
       barrier_sync(kWorkersBarrier, kWorkers);
       add_strip(tile, x[0][strip], planes);
+      if (strip == kLast) box_.staged[warp_].put(tile[0]);
       keep(x[0][strip], kept, strip);
     }
     warp_arrive(&box_.solved);
   }
 
   // Replaces the tile by its factor, and sends the packet as it grows. While the loop runs, tile[0]
-  // is the warp's block in the current strip. Solved blocks take the place of the old packet.
-  __device__ __forceinline__ void factor_tile(Block (&tile)[kTileBlocks], float2 minus_diagonal) {
-    uint4* sent = panel_.template packet<kParts>(task_.matrix, task_.wave) + lane_index();
-    const bool is_needed = task_.row + 1 < panel_.rows();
+  // is the warp's block in the current strip, and is staged. Solved blocks take the place of the old packet.
+  __device__ __forceinline__ void factor_tile(Block (&tile)[kTileBlocks], float2 minus_diagonal,
+                                              const Outlet& outlet) {
+    uint4* sent = outlet.packet;
     const auto send = [&](const auto& fragment, int plane) {
 #pragma unroll
       for (int part = 0; part < int(sizeof fragment / sizeof(uint4)); ++part)
-        if (is_needed) store_relaxed(sent + (plane + part) * kPlane, fragment.lane_words(part));
+        if (outlet.is_needed) store_relaxed(sent + (plane + part) * kPlane, fragment.lane_words(part));
     };
 
-    const int rows_left = panel_.n - (panel_.first + task_.row) * kTileSide;
-    const int warps = min(ceil_div(rows_left, kBlockSide), kTileBlocks);
-    if (warp_ >= warps) return;  // Nothing but padding.
+    if (warp_ >= outlet.warps) return;  // Nothing but padding.
     const SharedPlanes solved = slot_planes();
     Block own;
 #pragma unroll 1
     for (int strip = 0;; ++strip) {
-      const int down = warp_ - strip, threads = 32 * (warps - strip);
-      box_.staged[warp_].put(tile[0]);
+      const int down = warp_ - strip, threads = 32 * (outlet.warps - strip);
       barrier_sync(kStagedBarrier + strip, threads);
       const Elimination pivots(box_.staged[strip], down ? box_.staged[warp_] : box_.identity,
                                box_.scratch[warp_]);
@@ -238,6 +254,7 @@ class Worker : Workplace<kParts> {
 #pragma unroll
       for (int q = 0; q < kLast; ++q)
         add_product(tile[q] = tile[q + 1], x, planes.template right<kParts>(q * kParts));
+      box_.staged[warp_].put(tile[0]);
       send(x, (1 + down) * kParts);
       sent += (kTileBlocks + 1 - strip) * kParts * kPlane;
     }

@@ -3,15 +3,11 @@
 // how they talk. Sums have a fixed order, so the result does not depend on which block ran what.
 #include <cooperative_groups.h>
 
-#include <algorithm>
-
 #include "tile_tasks.cuh"
 
 namespace {
 
 constexpr int kThreads = kWorkers + 32;
-constexpr int kSlotBytes = kSlotPlanes * kPlaneBytes;
-constexpr int kSystemSmemBytes = 1024;  // What the card keeps of each block's shared memory.
 
 // What the first panel clears.
 struct Counters {
@@ -140,11 +136,8 @@ extern "C" int tiled_workspace_bytes(int64_t* bytes, int batch, int n) {
 // Panels come in order. After the last, matrices that one part did not serve are done again.
 extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, const float* update,
                                   void* rounded, int batch, int n, int first, int width, int parts,
-                                  int group, int stagger, int urgent) {
+                                  int group, int urgent) {
   const Workspace at(batch, n);
-  // The ring takes the rest of the block's share of shared memory.
-  const int share = (max_smem_bytes() + kSystemSmemBytes) / kBlocksPerSm - kSystemSmemBytes;
-  const int stages = std::min<int>((share - sizeof(Mailbox)) / kSlotBytes, kMaxStages);
   Panel panel = {};
   panel.a = a, panel.l = l, panel.update = update, panel.rounded = static_cast<uint2*>(rounded);
   panel.scales = region<float>(workspace, at.scales);
@@ -155,8 +148,7 @@ extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, con
   panel.redo = region<Redo>(workspace, at.redo);
   panel.entries = int64_t(n) * n, panel.batch = batch, panel.n = n, panel.tiles = at.tiles;
   panel.first = first, panel.width = width;
-  panel.group = group, panel.stagger = std::min(stagger, width), panel.urgent = urgent;
-  panel.stages = stages;
+  panel.group = group, panel.urgent = urgent;
 
   Panel split = panel;
   if (parts == 1) {
@@ -165,8 +157,8 @@ extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, con
     split.redoing = true, split.first = 0, split.width = at.tiles;
   }
   const bool aligned = n % 4 == 0 && reinterpret_cast<uintptr_t>(a) % 16 == 0;
-  const LaunchConfig config = {unsigned(sm_count() * kBlocksPerSm), kThreads,
-                               sizeof(Mailbox) + stages * kSlotBytes, 1, true};
+  LaunchConfig config = {unsigned(sm_count() * kBlocksPerSm), kThreads, sizeof(Mailbox)};
+  config.cooperative = true;
   return launch(aligned ? factor_tiles<true> : factor_tiles<false>, config, panel, split,
                 Counters{panel.progress, (at.bytes - at.progress) / int64_t(sizeof(int))});
 }

@@ -15,6 +15,12 @@ _TILE_SIDE = 64
 # Rounding L to fp16 can leave a residual of 2**-11 of the matrix's norm. From this size on, that is
 # under 10 n times float32's epsilon.
 _ONE_PART_FROM = 448
+# Above this size, the library's faster products make up for stopping after every panel.
+_ONE_PANEL_TO = 10240
+_PANEL_TILES = 16
+# The tiles of a group's whole squares: their finished lower halves about fill the L2 cache.
+_GROUP_AREA = 8192
+_LEAST_GROUP = 4
 
 
 class TilePlan(NamedTuple):
@@ -24,7 +30,6 @@ class TilePlan(NamedTuple):
     width: int  # Tile columns in a launch; library products carry them to later launches.
     blocks_per_sm: int
     group: int  # Matrices that advance together.
-    stagger: int  # Tile columns between one group and the next.
     urgent: int  # Tasks under a diagonal tile that follow its factorisation step by step.
 
 
@@ -33,10 +38,12 @@ def plan_tiles(batch: int, n: int) -> TilePlan:
     """Choose the plan for a shape."""
     tiles = -(-n // _TILE_SIDE)
     parts = 1 if n >= _ONE_PART_FROM else 2
-    width = 16 if n > 10240 else tiles
-    if batch * tiles <= 256 or batch == 1:
-        return TilePlan(parts, width, 1 if batch * tiles <= 128 else 2, batch, 1, 3)
-    return TilePlan(parts, width, 2, max(1, 1024 // tiles**2), 1, 0)
+    width = _PANEL_TILES if n > _ONE_PANEL_TO else tiles
+    groups = -(-batch // max(_GROUP_AREA // width**2, _LEAST_GROUP))
+    group = -(-batch // groups)
+    # Where few rows are in flight, the chain of pivots sets the time.
+    blocks_per_sm = 1 if batch * tiles <= 128 and batch * tiles**2 <= 6400 else 2
+    return TilePlan(parts, width, blocks_per_sm, group, urgent=3 if group * width <= 256 else 0)
 
 
 @lru_cache(maxsize=256)

@@ -8,14 +8,14 @@ from popkit.kernels.cholesky.tiled import TilePlan, factor_tiled, plan_tiles
 from popkit.reference import cholesky
 from popkit.reference.gates import EPSILON
 
-ROUNDED = TilePlan(parts=1, width=99, blocks_per_sm=1, group=99, stagger=1, urgent=3)
+ROUNDED = TilePlan(parts=1, width=99, blocks_per_sm=1, group=99, urgent=3)
 SPLIT = ROUNDED._replace(parts=2)
 SCHEDULES = [
     {"urgent": 0},
     {"urgent": 99},
     {"group": 1, "blocks_per_sm": 2},
-    {"group": 2, "stagger": 2, "urgent": 1},
-    {"group": 3, "stagger": 99, "urgent": 0},
+    {"group": 2, "urgent": 1},
+    {"group": 3, "urgent": 0},
 ]
 
 
