@@ -31,7 +31,8 @@ int describe_boxes(BoxMap& map, const T* matrices, int batch, int m, int box_row
   if (!encode) return cudaErrorInsufficientDriver;
   const cuuint64_t sizes[] = {cuuint64_t(m), cuuint64_t(m), cuuint64_t(batch)};
   const cuuint64_t strides[] = {m * sizeof(T), m * sizeof(T) * m};
-  const cuuint32_t box[] = {kBoxRowBytes / sizeof(T), cuuint32_t(box_rows), 1}, steps[] = {1, 1, 1};
+  const cuuint32_t box[] = {kBoxRowBytes / sizeof(T), cuuint32_t(box_rows), 1};
+  const cuuint32_t steps[] = {1, 1, 1};
   const CUresult status = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(encode)(
       &map, sizeof(T) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32, 3,
       const_cast<T*>(matrices), sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
@@ -41,8 +42,8 @@ int describe_boxes(BoxMap& map, const T* matrices, int batch, int m, int box_row
 }
 
 // Counts the bytes of the whole box on the mbarrier.
-__device__ __forceinline__ void box_load(Smem to, const BoxMap& map, int matrix, int row, int column,
-                                         Smem barrier) {
+__device__ __forceinline__ void box_load(Smem to, const BoxMap& map, int matrix, int row,
+                                         int column, Smem barrier) {
   asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
                "[%0], [%1, {%2, %3, %4}], [%5];"
                :: "r"(to.address), "l"(&map), "r"(column), "r"(row), "r"(matrix),
@@ -56,7 +57,8 @@ __device__ __forceinline__ void box_store(const BoxMap& map, int matrix, int row
                :: "l"(&map), "r"(column), "r"(row), "r"(matrix), "r"(from.address) : "memory");
 }
 
-__device__ __forceinline__ void box_prefetch_l2(const BoxMap& map, int matrix, int row, int column) {
+__device__ __forceinline__ void box_prefetch_l2(const BoxMap& map, int matrix, int row,
+                                                int column) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
                :: "l"(&map), "r"(column), "r"(row), "r"(matrix));
 }

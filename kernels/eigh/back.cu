@@ -11,14 +11,14 @@ int apply_plan(void* rows, void* reflectors, void* scratch, int batch, int n, in
   using Scalar = typename Plan::Scalar;
   constexpr int kFactorWarps = Plan::kPlanes * Plan::kSplit == 4 ? 8 : 4;
   auto* factors = static_cast<typename Plan::Factor*>(scratch);
-  auto* panels = static_cast<Scalar*>(reflectors);
+  auto *strips = static_cast<Scalar*>(rows), *panels = static_cast<Scalar*>(reflectors);
   if (int status = launch(panel_factor_kernel<Scalar, Plan::kPanel, kFactorWarps>,
                           {batch * (round_up(m, Plan::kChunk) / Plan::kPanel), 32 * kFactorWarps},
                           panels, factors, n, m))
     return status;
 
   BoxMap row_map, panel_map;
-  if (int status = describe_boxes(row_map, static_cast<Scalar*>(rows), batch, m, 16 * Plan::kGroups)) return status;
+  if (int status = describe_boxes(row_map, strips, batch, m, 16 * Plan::kGroups)) return status;
   if (int status = describe_boxes(panel_map, panels, batch, m, Plan::kPanel)) return status;
   LaunchConfig config{1, Plan::kThreads, Plan::kSmemBytes};
   static const int resident = resident_blocks(apply_panels_kernel<Plan>, config);
@@ -28,13 +28,13 @@ int apply_plan(void* rows, void* reflectors, void* scratch, int batch, int n, in
 
 }  // namespace
 
-// rows, reflectors: (batch, m, m), m > 64, fp32 if `precise` (m <= 320) and fp16 otherwise (m <= 1024).
+// rows, reflectors: (batch, m, m), in fp32 if `precise`. m is from 96 to 256 then, else to 1024.
 // The rows are transformed in place, and the reflectors are overwritten.
 // scratch: 128 (m + 32) bytes for each matrix.
 extern "C" int apply_panels(void* rows, void* reflectors, void* scratch, int batch, int n, int m,
                             bool precise) {
   auto* apply = precise ? (m <= 128 ? apply_plan<StripPlan<float, 32, 128, 4, 1>>
-                                    : apply_plan<StripPlan<float, 32, 320, 4, 2>>)
+                                    : apply_plan<StripPlan<float, 32, 256, 4, 2>>)
                         : (m <= 512 ? apply_plan<StripPlan<__half, 64, 512, 8, 1>>
                                     : apply_plan<StripPlan<__half, 32, 1024, 4, 2>>);
   return apply(rows, reflectors, scratch, batch, n, m);

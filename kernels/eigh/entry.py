@@ -18,8 +18,9 @@ from .refine import refine
 from .small import SMALL_MAX_ORDER, solve_small
 from .survey import settle, survey
 
-# The gates grow with n faster than rounding errors do, so fp16 is enough only for large matrices.
-PRECISE_MAX_ORDER = 320
+# The gates grow with n faster than rounding errors do. Below this, even dense matrices would need
+# refining after fp16, and fp32 is hardly slower.
+PRECISE_MAX_ORDER = 224
 MAX_ORDER = 4096
 
 finish_builds()

@@ -1,17 +1,18 @@
 // Makes the rows of X, orthonormal only to the rounding of fp16, orthonormal in fp32.
 //
 // With E = X X' - I, the rows of X - C X are orthonormal to first order for any C with C + C' = E.
-// Newton-Schulz takes C = E / 2. Here each pair of 32-row blocks is settled by one of the two alone:
-// a block takes all of E for the half of the others that follow it, cyclically, and none for the
-// rest. That halves both products, and no block needs another's part of E, so E stays on chip.
+// Newton-Schulz takes C = E / 2. Here each pair of 32-row blocks is settled by one of the two
+// alone: a block takes all of E for the half of the others that follow it, cyclically, and none for
+// the rest. That halves both products, and no block needs another's part of E, so E stays on chip.
 //
 // A thread block has four row blocks, and two warps share each. The rows that they need pass twice
-// through a ring, 64 columns at a time. In the first pass each warp sums half of its block's C; they
-// swap halves; in the second each makes 32 of every 64 columns of the result. Operands are fp16.
+// through a ring, 64 columns at a time. In the first pass each warp sums half of its block's C;
+// they swap halves; in the second each makes 32 of every 64 columns of the result. Operands are
+// fp16.
 #include <algorithm>
 
 #include "box_ring.cuh"
-#include "wy_tiles.cuh"
+#include "operands.cuh"
 
 namespace {
 
@@ -140,12 +141,14 @@ struct Orthonormalizer {
       }
   }
 
-  __device__ __forceinline__ void put(const Accumulator (&sums)[2][2], Place place, int turn) const {
+  __device__ __forceinline__ void put(const Accumulator (&sums)[2][2], Place place,
+                                      int turn) const {
     char* box = shared.own[warp].outbox[turn % 2];
     if (lane == 0) bulk_wait_read<1>();
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i / 2][i % 2].store_in_box(box + i / 2 * kBoxBytes / 2, i % 2, lane);
+    for (int i = 0; i < 4; ++i)
+      sums[i / 2][i % 2].store_in_box(box + i / 2 * kBoxBytes / 2, i % 2, lane);
     fence_proxy_async();
     __syncwarp();
     if (lane == 0) {
@@ -184,13 +187,15 @@ struct Orthonormalizer {
 
 template <int kWindow>
 __global__ void __launch_bounds__(kThreads, 1)
-    orthonormalize_kernel(const __grid_constant__ BoxMap rows, const __grid_constant__ BoxMap result,
-                          int batch, int blocks) {
+    orthonormalize_kernel(const __grid_constant__ BoxMap rows,
+                          const __grid_constant__ BoxMap result, int batch, int blocks) {
   using Role = Orthonormalizer<kWindow>;
   auto& shared = box_smem<typename Role::Shared>();
   shared.ring.init();
   work_and_feed<kWarps>(
-      [&](int warp) { Role{shared, rows, result, batch, blocks, warp, int(threadIdx.x % 32)}.work(); },
+      [&](int warp) {
+        Role{shared, rows, result, batch, blocks, warp, int(threadIdx.x % 32)}.work();
+      },
       [&](int feeder) {
         if (feeder == 0) Role{shared, rows, result, batch, blocks, 0, 0}.feed();
       });
@@ -200,22 +205,30 @@ template <int kWindow>
 int launch_window(const BoxMap& rows, const BoxMap& result, int batch, int blocks) {
   const int grid = std::min(sm_count(), batch * ceil_div(blocks, kStripBlocks));
   const size_t bytes = sizeof(typename Orthonormalizer<kWindow>::Shared) + kBoxAlignment;
-  return launch(orthonormalize_kernel<kWindow>, {grid, kThreads, bytes}, rows, result, batch, blocks);
+  return launch(orthonormalize_kernel<kWindow>, {grid, kThreads, bytes}, rows, result, batch,
+                blocks);
 }
 
 }  // namespace
 
-// rows, result: (batch, m, m), with m a multiple of 32 from 320 to 544.
+// rows, result: (batch, m, m), with m a multiple of 32 from 256 to 544.
 extern "C" int orthonormalize_rows(const __half* rows, float* result, int batch, int m) {
   BoxMap row_map, result_map;
   if (int status = describe_boxes(row_map, rows, batch, m, kBlockRows)) return status;
   if (int status = describe_boxes(result_map, result, batch, m, kBlockRows)) return status;
   const int blocks = m / kBlockRows;
   switch (blocks / 2 + 1) {
-    case 6: return launch_window<6>(row_map, result_map, batch, blocks);
-    case 7: return launch_window<7>(row_map, result_map, batch, blocks);
-    case 8: return launch_window<8>(row_map, result_map, batch, blocks);
-    case 9: return launch_window<9>(row_map, result_map, batch, blocks);
-    default: return cudaErrorInvalidValue;
+    case 5:
+      return launch_window<5>(row_map, result_map, batch, blocks);
+    case 6:
+      return launch_window<6>(row_map, result_map, batch, blocks);
+    case 7:
+      return launch_window<7>(row_map, result_map, batch, blocks);
+    case 8:
+      return launch_window<8>(row_map, result_map, batch, blocks);
+    case 9:
+      return launch_window<9>(row_map, result_map, batch, blocks);
+    default:
+      return cudaErrorInvalidValue;
   }
 }

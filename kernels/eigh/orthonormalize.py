@@ -7,7 +7,7 @@ from ..common.source import cuda_source
 
 _ORTHONORMALIZE = Library(cuda_source(__file__, "orthonormalize.cu"))
 
-_FUSED_ORDERS = range(320, 545)
+_FUSED_ORDERS = range(256, 545)
 # A factor that puts the diagonal of the small matrix just under 2, where fp16 is finest.
 _MIXER_GAIN = 1.98
 

@@ -1,16 +1,17 @@
 // Iterative refinement after Ogita and Aishima (2018), for the matrices that need it.
 //
-// fp16 leaves a residual of a few roundings of |A|_2 in each eigenvector. That is small beside |A|_1
-// for a dense matrix, but not for a sparse or nearly diagonal one. `screen` estimates the residual
-// from the spectrum. Where it is too large, with eigenvectors in the rows of
-// X, E = X X' - I, R = X A - L X, K = R X' and gaps g_ij = l_j - l_i, a pass takes
+// fp16 leaves a residual of a few roundings of |A|_2 in each eigenvector. That is small beside
+// |A|_1 for a dense matrix, but not for a sparse or nearly diagonal one. `screen` estimates the
+// residual from the spectrum. Where it is too large, a pass improves the eigenvector rows X:
+//   E = X X' - I,   R = X A - L X,   K = R X',   g_ij = l_j - l_i,
 //   C_ij = -f K_ij - (1 - f g_ij) E_ij / 2,   f = g_ij / (g_ij^2 + d^2),
 //   X <- X + (C + C (C - E) / 2) X,   l_i <- l_i + K_ii,   and sorts.
 // Any odd f gives C + C' = -E, which makes the new rows orthonormal to second order.
 //
 // The damping d spares close pairs, whose rotations would be large, and leaves (1 - f g) K of the
 // residual. That is small enough after one pass unless the spectrum has tight bands. Then passes go
-// on with less damping until it is, and a closing one with the first damping restores orthogonality.
+// on with less damping until it is, and a closing one with the first damping restores
+// orthogonality.
 //
 // All this is one cooperative launch, which ends after the screen if no matrix is chosen. Operands
 // are fp16; A has two planes, so that R is the residual of the fp32 matrix.
@@ -25,13 +26,15 @@ namespace {
 
 // A unit vector's residual has two independent parts. Their 1-norms are at most about sqrt(n) times
 // these multiples of the root mean square of the eigenvalues (from the reduction) and of their
-// distances from its own (from the later stages). They are measured on structured matrices, the worst
-// known, whose first part grows with the number of times that the reduction rounds them.
+// distances from its own (from the later stages). They are measured on structured matrices, the
+// worst known, whose first part grows with the number of times that the reduction rounds them.
 constexpr float kReductionError = 1.25e-3f, kVectorError = 7e-4f, kMeasuredOrder = 512;
 // A matrix with few large eigenvalues may have equal rows, whose rounding errors add up instead of
-// cancelling. Then it is at most about n times this multiple of the largest over the effective rank.
+// cancelling. Then it is at most about n times this multiple of the largest over the effective
+// rank.
 constexpr float kCoherentError = 5.7e-4f;
-constexpr float kSmallRotation = 2e-3f;  // A row of C with this squared norm is safe to second order.
+// A row of C with this squared norm is safe to second order.
+constexpr float kSmallRotation = 2e-3f;
 constexpr float kDamping = 1.0f / 128;  // Of the largest eigenvalue. Later passes halve it,
 constexpr int kHalvings = 4;            // this many times at most.
 constexpr int kMaxPasses = 10;
@@ -57,8 +60,10 @@ struct Batch {
   float limit;
 
   __device__ float value(int64_t matrix, int i) const { return i < n ? values[matrix * n + i] : 0; }
-  // A residual with this 2-norm is within the limit. A poor bound on |A|_1 costs time, not accuracy.
-  __device__ float allowed(int matrix) const { return limit * sqrtf(n) * FLT_EPSILON * norm[matrix]; }
+  // A residual with this 2-norm is within the limit. A poor bound on |A|_1 only costs time.
+  __device__ float allowed(int matrix) const {
+    return limit * sqrtf(n) * FLT_EPSILON * norm[matrix];
+  }
   __device__ float largest_value(int matrix) const {
     return fmaxf(-value(matrix, 0), value(matrix, n - 1));
   }
@@ -124,7 +129,8 @@ struct Refiner {
 
   // planes = scale (A - shift I), from the tile of the lower triangle that is or mirrors this one.
   __device__ __forceinline__ void split_matrix(Tile tile) const {
-    const int n = batch.n, m = batch.m, top = max(tile.top, tile.left), left = min(tile.top, tile.left);
+    const int n = batch.n, m = batch.m, top = max(tile.top, tile.left),
+              left = min(tile.top, tile.left);
     const float scale = batch.scale[tile.matrix], shift = batch.shift[tile.matrix];
     const float* a = batch.a + int64_t(tile.matrix) * n * n;
     auto& square = multiplier.shared.square;
@@ -133,7 +139,8 @@ struct Refiner {
     for (int i = threadIdx.x; i < kTile * kTile; i += kThreads) {
       const int row = top + i / kTile, column = left + i % kTile;
       const bool stored = row < n && column <= row;
-      cp_async_zfill<4>(&square[i / kTile][i % kTile], a + (stored ? row * n + column : 0), 4 * stored);
+      cp_async_zfill<4>(&square[i / kTile][i % kTile], a + (stored ? row * n + column : 0),
+                        4 * stored);
     }
     cp_async_wait_all();
     __syncthreads();
@@ -146,7 +153,9 @@ struct Refiner {
       });
       __half* high = batch.planes + (int64_t(tile.matrix) * 2 * m + row) * m + first;
       entries.store(high);
-      Quad::of([&](int j) { return entries.at[j] - round_to_half(entries.at[j]); }).store(high + m * m);
+      Quad::of([&](int j) {
+        return entries.at[j] - round_to_half(entries.at[j]);
+      }).store(high + m * m);
     }
   }
 
@@ -178,7 +187,9 @@ struct Refiner {
     multiplier.for_rows(tile, batch.rows, [&](int row, int64_t at, Quad image, Quad x) {
       const float value = of_row(values, row);
       if (at < 0) return;
-      Quad::of([&](int j) { return weight * (image.at[j] - value * x.at[j]); }).store(batch.first + at);
+      Quad::of([&](int j) {
+        return weight * (image.at[j] - value * x.at[j]);
+      }).store(batch.first + at);
     });
     multiplier.multiply<kTransposed>(tile, maps.rows, maps.rows);
     multiplier.for_rows(tile, nullptr, [&](int row, int64_t at, Quad gram, Quad) {
@@ -206,8 +217,10 @@ struct Refiner {
         const float inverse = __fdividef(1.0f, gap * gap + damping * damping);
         const float entry = overlap.at[j] - gap * inverse * (coupling + gap * overlap.at[j]);
         const float left = weight * inverse * coupling;
-        if (row == column + j) batch.quotients[row_index(tile, row)] = value + coupling;
-        else leftover += left * left + entry * entry * (1 / kSmallRotation);
+        if (row == column + j)
+          batch.quotients[row_index(tile, row)] = value + coupling;
+        else
+          leftover += left * left + entry * entry * (1 / kSmallRotation);
         return entry;
       });
       const unsigned share = fminf(warp_sum(leftover), 2.0f) * kLeftoverUnit;
@@ -285,12 +298,26 @@ extern "C" int refine_eigenpairs(const float* a, const float* scale, const float
                                  __half* rows, __half* spare, __half* squares, int* lists,
                                  int count, int n, int m, float limit) {
   const int64_t list = int64_t(count) * m, square = list * m;
-  const Batch batch{a, scale, shift, norm, values, result,
-                    rows, spare, squares, squares + square, squares + 2 * square,
-                    passes, lists,
-                    reinterpret_cast<float*>(lists + list), lists + 2 * list,
+  const Batch batch{a,
+                    scale,
+                    shift,
+                    norm,
+                    values,
+                    result,
+                    rows,
+                    spare,
+                    squares,
+                    squares + square,
+                    squares + 2 * square,
+                    passes,
+                    lists,
+                    reinterpret_cast<float*>(lists + list),
+                    lists + 2 * list,
                     reinterpret_cast<unsigned*>(lists + 3 * list),
-                    count, n, m, limit};
+                    count,
+                    n,
+                    m,
+                    limit};
   Operands maps;
   constexpr int kRows = TileMultiplier::kDepth;
   if (int status = describe_boxes(maps.rows, rows, count, m, kRows)) return status;

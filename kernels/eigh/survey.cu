@@ -9,8 +9,8 @@
 //
 // For the refinement it also bounds the 1-norm from below: each block sums one column.
 //
-// `settle_results` undoes both on the eigenvalues, and overwrites the results of the skipped
-// matrices: the sorted diagonal with a permutation for vectors, or NaN throughout.
+// `settle_results` undoes scale and shift on the eigenvalues, and overwrites the results of the
+// skipped matrices: the sorted diagonal with a permutation for vectors, or NaN throughout.
 #include <cfloat>
 
 #include "../common/launch.cuh"
@@ -48,7 +48,9 @@ __device__ float2 choose_frame(const unsigned (&extremes)[kExtremes], bool may_s
   const float highest = from_ordered(extremes[kHighest]), lowest = -from_ordered(extremes[kLowest]);
   if (!(below <= FLT_MAX && highest <= FLT_MAX && lowest >= -FLT_MAX)) return {-0.0f, 0.0f};
   if (below == 0) return {0.0f, 0.0f};
-  const auto largest = [&](float shift) { return fmaxf(below, fmaxf(highest - shift, shift - lowest)); };
+  const auto largest = [&](float shift) {
+    return fmaxf(below, fmaxf(highest - shift, shift - lowest));
+  };
   const float middle = highest / 2 + lowest / 2;
   const float shift = may_shift && largest(middle) < fabsf(middle) / kDominance ? middle : 0.0f;
   int exponent;
@@ -104,7 +106,8 @@ __global__ void __launch_bounds__(kThreads, 4)
     sum = warp_sum(sum);
     if (threadIdx.x % 32 == 0) column_parts[threadIdx.x / 32] = sum;
     __syncthreads();
-    own[kColumnSum] = __double2hiint(warp_sum<kThreads / 32>(column_parts[threadIdx.x % (kThreads / 32)]));
+    own[kColumnSum] =
+        __double2hiint(warp_sum<kThreads / 32>(column_parts[threadIdx.x % (kThreads / 32)]));
   }
 
   cluster_wait();

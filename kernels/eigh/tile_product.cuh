@@ -4,7 +4,7 @@
 // shared memory to the caller, a row to a warp, so that its loads and stores are whole lines.
 #pragma once
 #include "box_ring.cuh"
-#include "wy_tiles.cuh"
+#include "operands.cuh"
 
 constexpr int kTile = 128;
 
@@ -69,8 +69,10 @@ struct TileMultiplier {
       for (int h = 0; h < 2; ++h) {
         const int column = tile.left + h * kDepth;
         box_load(boxes[h], left, tile.matrix, tile.top + h * kDepth, k, filled);
-        if (kRight == Use::kRight) box_load(boxes[2 + h], right, plane, k, column, filled);
-        else box_load(boxes[2 + h], right, plane, column, k, filled);
+        if (kRight == Use::kRight)
+          box_load(boxes[2 + h], right, plane, k, column, filled);
+        else
+          box_load(boxes[2 + h], right, plane, column, k, filled);
       }
     };
     fence_proxy_async();
@@ -103,8 +105,8 @@ struct TileMultiplier {
     for (int i = 0; i < 4; ++i)
 #pragma unroll
       for (int j = 0; j < 8; ++j)
-        *reinterpret_cast<float2*>(&shared.sums[warp / 2 * 32 + 8 * i + lane / 4]
-                                               [warp % 2 * 64 + 8 * j + lane % 4 * 2]) =
+        *reinterpret_cast<float2*>(
+            &shared.sums[warp / 2 * 32 + 8 * i + lane / 4][warp % 2 * 64 + 8 * j + lane % 4 * 2]) =
             sums[i / 2][j / 2].pair(j % 2 * 2 + i % 2);
   }
 

@@ -14,7 +14,7 @@
 // applied in fp32. With fp32 scalars every product is split in three, and X stays in fp32.
 #pragma once
 #include "box_ring.cuh"
-#include "wy_tiles.cuh"
+#include "wy_factor.cuh"
 
 template <class Scalar_, int kPanel_, int kWidth, int kGroups_, int kSplit_>
 struct StripPlan {
@@ -41,7 +41,8 @@ struct StripPlan {
 };
 
 // The k-th 16 x 16 entries of a chunk of X, in registers.
-template <class Scalar> struct StripTile;
+template <class Scalar>
+struct StripTile;
 
 template <>
 struct StripTile<__half> {
@@ -55,7 +56,9 @@ struct StripTile<__half> {
     return c;
   }
   __device__ void close(const Accumulator& c) { held = to_operand<1>(c); }
-  __device__ void load(char* box, int k, int lane) { held = BoxReader<Use::kLeft>(box, lane)(0, k); }
+  __device__ void load(char* box, int k, int lane) {
+    held = BoxReader<Use::kLeft>(box, lane)(0, k);
+  }
   __device__ void store(char* box, int k, int lane) const {
     stmatrix(BoxReader<Use::kLeft>(box, lane).address ^ 32 * k, held.plane[0]);
   }
@@ -85,12 +88,15 @@ struct StripSchedule {
   __device__ int own_strips() const {
     return ceil_div(batch * strips_in_matrix() - blockIdx.x, gridDim.x);
   }
-  __device__ int matrix_of(int own) const { return (blockIdx.x + own * gridDim.x) / strips_in_matrix(); }
+  __device__ int matrix_of(int own) const {
+    return (blockIdx.x + own * gridDim.x) / strips_in_matrix();
+  }
   __device__ int row_of(int own) const {
     return (blockIdx.x + own * gridDim.x) % strips_in_matrix() * kRows;
   }
 
-  __device__ __forceinline__ void feed_panels(typename Plan::Shared& shared, const BoxMap& reflectors,
+  __device__ __forceinline__ void feed_panels(typename Plan::Shared& shared,
+                                              const BoxMap& reflectors,
                                               const typename Plan::Factor* factors) const {
     constexpr int kShortChunks = 4;
     const int panels = chunks() * kPanelsInChunk, strips = own_strips();
@@ -123,7 +129,8 @@ struct StripSchedule {
   }
 
   // After the last strip comes an empty one, for which the warps trade in their last results.
-  __device__ __forceinline__ void feed_rows(typename Plan::Shared& shared, const BoxMap& rows) const {
+  __device__ __forceinline__ void feed_rows(typename Plan::Shared& shared,
+                                            const BoxMap& rows) const {
     const int loads = own_strips() * chunks();
 #pragma unroll 1
     for (int step = 0; step < loads + chunks() + Plan::kRowStages; ++step) {
@@ -162,7 +169,7 @@ struct StripWarp {
 
   typename Plan::Shared& shared;
   int chunks, warp, lane;
-  unsigned step = 0;        // Of the ring of panels.
+  unsigned step = 0;         // Of the ring of panels.
   unsigned first_trade = 0;  // The step of the ring of rows at which this strip starts.
   Tiles x[kOwnChunks];       // What the first strip trades in is never stored.
 
@@ -262,8 +269,8 @@ struct StripWarp {
     }
   }
 
-  // Applies the panels that touch exactly kHeld of this warp's chunks, then the rest. Each count has
-  // straight code of its own, since two warps a scheduler cannot hide branches.
+  // Applies the panels that touch exactly kHeld of this warp's chunks, then the rest. Each count
+  // has straight code of its own, since two warps a scheduler cannot hide branches.
   template <int kHeld>
   __device__ __forceinline__ void sweep() {
     const int chunk = kSplit * (kHeld - 1) + turn();
@@ -289,7 +296,8 @@ struct StripWarp {
 
 template <class Plan>
 __global__ void __launch_bounds__(Plan::kThreads, 1)
-    apply_panels_kernel(const __grid_constant__ BoxMap rows, const __grid_constant__ BoxMap reflectors,
+    apply_panels_kernel(const __grid_constant__ BoxMap rows,
+                        const __grid_constant__ BoxMap reflectors,
                         const typename Plan::Factor* factors, int batch, int m) {
   auto& shared = box_smem<typename Plan::Shared>();
   const StripSchedule<Plan> schedule{batch, m};

@@ -2,15 +2,29 @@
 //
 // With reflectors in the rows of V, H_0 H_1 ... = I - V' T V, where the inverse of T is the strict
 // upper triangle of G = V V' with 1 / tau on its diagonal. A row of T comes from a unit vector x
-// by substitution: for j ascending, x_j *= tau_j, then x_i -= G_ji x_j for all i > j. A column comes
-// the same way with j descending, and i < j.
+// by substitution: for j ascending, x_j *= tau_j, then x_i -= G_ji x_j for all i > j. A column
+// comes the same way with j descending, and i < j.
+//
 // G and the substitution are in fp32. tau_j = 2 / G_jj is taken from the reflector as it is stored,
 // so rounding leaves it orthogonal; one that is zero gives a zero row and column.
 #pragma once
 #include "../common/launch.cuh"
 #include "../common/tensor_copy.cuh"
 #include "../common/warp.cuh"
-#include "wy_tiles.cuh"
+#include "operands.cuh"
+
+// What the back-transform needs to know of a panel besides its reflectors, as B operands, lane by
+// lane. With the panel in groups of 16, tile (i, j) takes weights of group j to those of group i.
+template <int kPanel, int kPlanes>
+struct PanelFactor {
+  static constexpr int kGroups = kPanel / 16, kTiles = kGroups * (kGroups + 1) / 2;
+  static __host__ __device__ constexpr int index(int i, int j) { return j * (j + 1) / 2 + i; }
+
+  // For i < j, the products of the two groups' reflectors. For i = j, the group's triangular
+  // factor -T without its diagonal.
+  Operand<kPlanes> tiles[kTiles][32];
+  float diagonal[kPanel];  // Of -T, which is -tau.
+};
 
 __device__ __forceinline__ float tau_for(float squared_norm) {
   return squared_norm > 0 ? __fdividef(2.0f, squared_norm) : 0.0f;
@@ -36,7 +50,7 @@ __device__ __forceinline__ void put_entries(void* entries, Operand<kPlanes>& wor
   const auto inside = [&](int i) { return begin <= i && i < end ? 0xffffu : 0u; };
 #pragma unroll
   for (int p = 0; p < kPlanes; ++p) {
-    uint32_t(&w)[4] = words.plane[p];
+    uint32_t (&w)[4] = words.plane[p];
 #pragma unroll
     for (int i = 0; i < 4; ++i) w[i] &= inside(2 * i) | inside(2 * i + 1) << 16;
     static_cast<uint4*>(entries)[p] = make_uint4(w[0], w[1], w[2], w[3]);
@@ -70,7 +84,8 @@ __global__ void __launch_bounds__(32 * kWarps, (kPanel > 32 ? 12 : 16) / kWarps)
       if (first + i / 4 * 32 < m) take_entries(entries + 8 * i * m, rows[i]);
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i)
-      if (first + i / 4 * 32 < m && (kPlanes == 2 || column <= first + i / 4 * 32 || column + 32 > n))
+      if (first + i / 4 * 32 < m &&
+          (kPlanes == 2 || column <= first + i / 4 * 32 || column + 32 > n))
         put_entries(entries + 8 * i * m, rows[i], first + g + 8 * i + 1 - (column + 8 * t),
                     n - (column + 8 * t));
 #pragma unroll
@@ -131,8 +146,8 @@ __global__ void __launch_bounds__(32 * kWarps, (kPanel > 32 ? 12 : 16) / kWarps)
   factor.diagonal[threadIdx.x] = -tau_for(grams[group][row][row]);
 #pragma unroll
   for (int j = 0; j < 16; j += 2)
-    set_pair(factor.tiles[Factor::index(group, group)][row % 8 * 4 + j % 8 / 2], row / 8 * 2 + j / 8,
-             x[j], x[j + 1]);
+    set_pair(factor.tiles[Factor::index(group, group)][row % 8 * 4 + j % 8 / 2],
+             row / 8 * 2 + j / 8, x[j], x[j + 1]);
 }
 
 // Wide blocks, whose G comes from a library product. A warp owns kWideColumns columns of T, each

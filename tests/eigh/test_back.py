@@ -40,7 +40,7 @@ def reflected(rows, v):
         (1, 192, torch.float16),
         (1, 530, torch.float16),
         (1, 1030, torch.float16),
-        pytest.param(70, 320, torch.float32, marks=gpu),
+        pytest.param(70, 224, torch.float32, marks=gpu),
         pytest.param(70, 352, torch.float16, marks=gpu),
         pytest.param(40, 512, torch.float16, marks=gpu),
         pytest.param(10, 1024, torch.float16, marks=gpu),

@@ -8,7 +8,7 @@ from popkit.kernels.eigh.entry import custom_kernel
 from popkit.reference import eigh
 
 # Either side of each size at which some stage changes its kernel.
-BOUNDARIES = [1, 2, 32, 33, 64, 65, 128, 129, 192, 193, 256, 257, 320, 321, 384, 385, 512, 513]
+BOUNDARIES = [1, 2, 32, 33, 64, 65, 128, 129, 192, 193, 224, 225, 256, 257, 384, 385, 512, 513]
 BOARD = [(20, 32), (40, 176), (40, 352), (640, 512), (60, 1024), (8, 2048)]
 
 
@@ -49,18 +49,18 @@ def test_every_family(n, device):
     assert_within_half(families(n, [0, 8], device))
 
 
-@pytest.mark.parametrize("n", [20, 97, *on_gpu(*BOUNDARIES[4:], 352, 1024, 1025)])
+@pytest.mark.parametrize("n", [20, 97, *on_gpu(*BOUNDARIES[4:], 352, 544, 545, 1024, 1025)])
 def test_hard_matrices(n, device):
     assert_within_half(hard(n, device))
 
 
 def test_the_smallest_size_in_fp16(device):
-    matrices = hard(321, device)
+    matrices = hard(225, device)
     names = ["shuffled path", "glued wilkinson", "identity + 0.02 noise", "rank one"]
     matrices = {name: matrices[name] for name in names}
-    matrices["tight bands"] = two_tight_bands(321, 0.1).to(device)
+    matrices["tight bands"] = two_tight_bands(225, 0.1).to(device)
     for case in ("dense", "band", "clustered", "lapack_dense_even_low_magnitude"):
-        matrices[case] = eigh.generate_input(1, 321, 2, 1, case, device=device)[0]
+        matrices[case] = eigh.generate_input(1, 225, 2, 1, case, device=device)[0]
     assert_within_half(matrices)
 
 
@@ -84,7 +84,7 @@ def test_the_largest_sizes(n, device):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [321, 352, 512, 1024])
+@pytest.mark.parametrize("n", [225, 256, 352, 512, 1024])
 def test_tight_bands_of_eigenvalues(n, device):
     widths = [1e-4, 1e-3, 2e-3, 4e-3, 8e-3, 0.02, 0.05, 0.1]
     assert_within_half({width: two_tight_bands(n, width).to(device) for width in widths})

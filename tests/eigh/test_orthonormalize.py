@@ -9,7 +9,16 @@ from popkit.kernels.eigh.orthonormalize import orthonormalize
 
 @pytest.mark.parametrize(
     ("batch", "m"),
-    [(6, 352), (1, 384), (1, 480), (1, 512), (1, 576), *on_gpu((70, 416), (70, 512), (70, 544))],
+    [
+        (1, 256),
+        (1, 288),
+        (6, 352),
+        (1, 384),
+        (1, 480),
+        (1, 512),
+        (1, 576),
+        *on_gpu((70, 416), (70, 512), (70, 544)),
+    ],
 )
 def test_rows_become_orthonormal_and_hardly_move(batch, m, device):
     noise = torch.randn(batch, m, m, generator=torch.Generator().manual_seed(m))
