@@ -107,7 +107,11 @@ struct alignas(16) RowSums {
   float2 pairs[kTile];
 };
 
-enum Barrier { kOperandReady = 1, kPassDone, kPanelReady, kVectorWarpsMeet, kMatrixWarpsMeet };
+// Both kinds of warp come to these in the same order, from different code. The reason only lets a
+// reader match them up.
+enum Meeting { kMatrixReady, kOperandReady, kPassDone, kPanelReady };
+__device__ __forceinline__ void meet_block(Meeting) { barrier_sync(0, kThreads); }
+
 enum Signal { kOperandSignal, kSumsSignal, kDotsSignal, kPanelSignal, kSignals };
 
 template <class Layout>

@@ -121,7 +121,7 @@ struct ClusterLink {
         if (i % kPerWindow == 0 && first + i > last) break;
         shared.windows[i / kPerWindow][i % kPerWindow * kVectorThreads + thread] = ahead[i];
         ahead[i] = fetch(first + i + kAhead);
-        if ((i + 1) % kPerWindow == 0) barrier_sync(kPanelReady, kThreads);
+        if ((i + 1) % kPerWindow == 0) meet_block(kPanelReady);
       }
     }
   }

@@ -72,7 +72,7 @@ struct MatrixWarp {
     if constexpr (kClustered)
       mbarrier_wait(&shared.signals[kOperandSignal], step % 2);
     else
-      barrier_sync(kOperandReady, kThreads);
+      meet_block(kOperandReady);
   }
 
   // The 16 passes of a panel, as straight code for kLive rows and kWidth columns on chip.
@@ -154,14 +154,13 @@ struct MatrixWarp {
       for (int i = 0; 2 * i < kLive; ++i)
         if (2 * i + lane % 4 / 2 < kLive)
           results[i * kPairPitch + lane % 4 / 2 * 8 + lane % 2 * 2] = products[i];
-      barrier_sync(kPassDone, kThreads);
+      meet_block(kPassDone);
     }
   }
 
   __device__ __forceinline__ void run_panel(int live) const {
     if (live == 0) {
-      for (int step = 0; step < kTile; ++step)
-        await_operand(step), barrier_sync(kPassDone, kThreads);
+      for (int step = 0; step < kTile; ++step) await_operand(step), meet_block(kPassDone);
       return;
     }
     constexpr int kGrain = Layout::kGrain;
@@ -212,7 +211,7 @@ struct MatrixWarp {
   __device__ __forceinline__ void load_right(uint32_t (&right)[4], unsigned strip) const {
     const uint32_t offset = lane / 8 * 256 + lane % 8 * 16 + strip % 2 * 128;
     if constexpr (kClustered) {
-      if (strip > 0 && strip % (2 * kWindow) == 0) barrier_sync(kPanelReady, kThreads);
+      if (strip > 0 && strip % (2 * kWindow) == 0) meet_block(kPanelReady);
       ldmatrix(right, smem_address(shared.windows) + strip / 2 % (2 * kWindow) * sizeof(PanelTile) +
                           offset);
     } else {
@@ -326,16 +325,16 @@ struct MatrixWarp {
   __device__ __forceinline__ void run() {
     while (true) {
       // Mirrored tiles are read before the wait for the operand, and by store().
-      if (!kClustered) barrier_sync(kMatrixWarpsMeet, 32 * kMatrixWarps);
+      if (!kClustered) meet_block(kMatrixReady);
       if (share.size == share.size_left) break;
       run_panel(live_rows());
       --share.size;
-      barrier_sync(kPanelReady, kThreads);
+      meet_block(kPanelReady);
       const int live = live_rows();
       update(live);
       if constexpr (kClustered) {
         for (int column = kWindow; live == 0 && column < share.size; column += kWindow)
-          barrier_sync(kPanelReady, kThreads);
+          meet_block(kPanelReady);
       }
     }
     if (kClustered) await_operand(0);  // No block leaves while stores to it are on their way.

@@ -61,7 +61,7 @@ struct VectorWarp {
   __device__ __forceinline__ uint32_t panel_address(int q, int half) const {
     return smem_address(shared.panel[vector_warp_tile(warp, q)][2 * half]);
   }
-  __device__ __forceinline__ void meet() const { barrier_sync(kVectorWarpsMeet, kVectorThreads); }
+  __device__ __forceinline__ void meet() const { barrier_sync(1, kVectorThreads); }
 
   // Positive below the head, zero at it.
   template <int kCount>
@@ -92,7 +92,7 @@ struct VectorWarp {
                       share.tile_of(vector_warp_tile(warp, 2 * pair)) < share.size);
       link().finish_x(foreign_bytes);
     } else if (pass_follows) {
-      barrier_sync(kOperandReady, kThreads);
+      meet_block(kOperandReady);
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -233,7 +233,7 @@ struct VectorWarp {
     if (lane == step) off_diagonal = h.beta;
     const float shift_unit = 0.5f * h.tau * h.tau * fast_rcp(dot_scale), head_tau = h.head * h.tau;
 
-    barrier_sync(kPassDone, kThreads);
+    meet_block(kPassDone);
     float dot = (lane - 15.5f) / 32;  // Dither, or lanes with equal parts would all round one way.
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -280,7 +280,7 @@ struct VectorWarp {
     constexpr int kCount = round_up(kLive, 2);
     const int head = share.first_row_of(share.size - 1);
     begin_panel(kCount);
-    if (!kClustered) barrier_sync(kOperandReady, kThreads);
+    if (!kClustered) meet_block(kMatrixReady), meet_block(kOperandReady);
 #pragma unroll 1
     for (int step = 0; step <= kTile / 2; ++step) run_step<kLive, 1>(step, head + step > 0);
 #pragma unroll 1
@@ -314,10 +314,13 @@ struct VectorWarp {
         link().gather_panel(cluster_panel, parity);
         link().show_panel(cluster_panel);
       } else {
-        barrier_sync(kPanelReady, kThreads);
+        meet_block(kPanelReady);
       }
     }
-    meet();
+    if (kClustered)
+      meet();
+    else
+      meet_block(kMatrixReady);
     const int head = share.first_row_of(share.size - 1);
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
