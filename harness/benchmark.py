@@ -32,6 +32,8 @@ _TIMING = "popkit.harness.timing"
 # The quick protocol: this many turns for each submission and case, each about this long.
 _TURNS = 3
 _TURN_SECONDS = 0.025
+# What an idle process holds of the card: its context, and the libraries' code.
+_CONTEXT_BYTES = 2**30
 # A standard error above this share of the mean is remarked on.
 _UNSTEADY = 0.03
 # The ranked protocol: the most repeats, and the sum of samples at which they stop.
@@ -114,7 +116,8 @@ def _run_ours(
             progress(describe_case(runs[0].cases[i], i, len(cases)))
             entrants = [(worker, run.cases[i]) for worker, run in live]
             # As many take turns as the card can hold inputs for.
-            size = int(machine.memory // max(memory_needed(costs[i]), 1))
+            room = machine.memory - len(workers) * _CONTEXT_BYTES
+            size = max(1, int(room // max(memory_needed(costs[i]), 1)))
             for start in range(0, len(entrants), size):
                 group = entrants[start : start + size]
                 _time_in_turns(group, secret, clock)

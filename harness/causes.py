@@ -9,9 +9,14 @@ from contextlib import suppress
 from popkit.harness.emulator import not_emulable_cause
 from popkit.harness.results import Cause, Failure
 
+# What torch's CPU build, its CUDA build and Triton say where there is no card.
+_NO_CARD = (
+    "not compiled with CUDA|without ATen_cuda|instantiate dummy base class|no NVIDIA driver"
+    "|No CUDA GPU|no CUDA-capable device|driver version is insufficient|0 active drivers"
+)
 # The first match wins.
 _SIGNS: tuple[tuple[Cause, str], ...] = (
-    ("needs a GPU", "not compiled with CUDA|without ATen_cuda|no NVIDIA driver|No CUDA GPU"),
+    ("needs a GPU", _NO_CARD),
     ("compile error", "BuildError|nvcc failed|Error building extension|CompilationError|ptxas "),
     ("out of memory", "out of memory|OutOfMemoryError|MemoryError|can't allocate memory"),
     ("CUDA fault", "CUDA error|AcceleratorError|cudaError|CUBLAS_STATUS|CUSOLVER_STATUS"),

@@ -7,12 +7,12 @@ import pkgutil
 import signal
 import sys
 import traceback
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from popkit.harness import card
 from popkit.harness.causes import demand_for_cuda, diagnose
-from popkit.harness.results import Failure, SubmissionError
+from popkit.harness.results import Cause, Failure, SubmissionError
 from popkit.harness.session import Session, load
 from popkit.task.errors import InputError
 
@@ -28,6 +28,16 @@ def _traceback(error: BaseException) -> str:
     return "".join(report.format())
 
 
+def _diagnose(error: BaseException, default: Cause) -> Failure:
+    """A case is skipped for want of a GPU only where there is none."""
+    failure = diagnose(f"{type(error).__name__}: {error}", _traceback(error), default)
+    if card.present():
+        return replace(failure, cause=default) if failure.cause == "needs a GPU" else failure
+    if test := demand_for_cuda(error):
+        return Failure("needs a GPU", f"it stops at `{test}`; the emulator has CPU tensors")
+    return failure
+
+
 def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
     function = pkgutil.resolve_name(request["function"])
     try:
@@ -37,13 +47,7 @@ def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
     except SubmissionError as error:
         return {"failure": asdict(error.failure), "shares": error.shares, "healthy": True}
     except BaseException as error:  # a submission may call sys.exit
-        failure = diagnose(
-            f"{type(error).__name__}: {error}",
-            _traceback(error),
-            "import error" if function is load else "exception",
-        )
-        if not card.present() and (test := demand_for_cuda(error)):
-            failure = Failure("needs a GPU", f"it stops at `{test}`; the emulator has CPU tensors")
+        failure = _diagnose(error, "import error" if function is load else "exception")
         return {"failure": asdict(failure), "shares": {}, "healthy": card.healthy()}
 
 

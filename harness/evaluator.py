@@ -137,6 +137,7 @@ def _evaluate(
                 continue
             if line is None:
                 break
+            watch.start()
             log.add(line)
             for position, case in enumerate(cases[: log.finished()]):
                 _settle(case, log.cases[position])
@@ -169,14 +170,22 @@ class _PoolWatch:
         self._child = child
         self._first: int | None = None
 
+    def start(self) -> None:
+        """Note the first worker, without waiting for a silence in which it may be gone."""
+        self._first = self._first or min(self._workers(), default=None)
+
     def worker_replaced(self) -> bool:
+        self.start()
+        workers = self._workers()
+        return bool(self._first and workers) and self._first not in workers
+
+    def _workers(self) -> list[int]:
         workers = []
         for pid in self._child.members():
             with suppress(OSError):
                 if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes():
                     workers.append(pid)
-        self._first = self._first or min(workers, default=None)
-        return bool(workers) and self._first not in workers
+        return workers
 
 
 def _settle(case: CaseResult, fields: dict[str, str]) -> None:

@@ -5,11 +5,12 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from select import select
 
+from popkit.harness.locks import open_locks, process_folders, remove_build_locks, remove_stale_locks
 from popkit.harness.stage import cutlass_environment
 
 # The platform keeps as much of a stage's output.
@@ -111,7 +112,7 @@ class Child:
     def members(self) -> list[int]:
         """The live processes of the child's session, and their descendants wherever they went."""
         parents, found = {}, []
-        for entry in _processes():
+        for entry in process_folders():
             with suppress(OSError):
                 stat = (entry / "stat").read_bytes().rpartition(b")")[2].split()
                 state, parent, _, session = stat[:4]
@@ -129,7 +130,7 @@ class Child:
         killed: set[int] = set()
         locks: set[Path] = set()
         while fresh := set(self.members()) - killed:
-            locks |= {path for pid in fresh for path in _open_locks(Path(f"/proc/{pid}"))}
+            locks |= {path for pid in fresh for path in open_locks(Path(f"/proc/{pid}"))}
             for pid in fresh:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
@@ -139,35 +140,9 @@ class Child:
             process.wait()
             assert process.stdin
             process.stdin.close()
-        for lock in locks:
-            if lock.with_name("main.cpp").exists() or lock.with_name("build.ninja").exists():
-                lock.unlink(missing_ok=True)
+        remove_build_locks(locks)
         os.close(self._answers)
         self._log.close()
-
-
-def remove_stale_locks() -> None:
-    """Remove the lock of any `load_inline` build that was killed; torch would wait on it forever.
-
-    A live build keeps its lock open, which tells the two apart.
-    """
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or cache / "torch_extensions").resolve()
-    if locks := {*root.glob("*/lock"), *root.glob("*/*/lock")}:
-        for lock in locks - {path for entry in _processes() for path in _open_locks(entry)}:
-            lock.unlink(missing_ok=True)
-
-
-def _processes() -> Iterator[Path]:
-    return (entry for entry in Path("/proc").iterdir() if entry.name.isdigit())
-
-
-def _open_locks(process: Path) -> Iterator[Path]:
-    with suppress(OSError):
-        for descriptor in (process / "fd").iterdir():
-            with suppress(OSError):
-                if (target := descriptor.readlink()).name == "lock":
-                    yield target
 
 
 def _inherited_environment() -> dict[str, str]:

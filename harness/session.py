@@ -1,10 +1,10 @@
-"""The submission and its problem inside the child, and the checks of a call."""
+"""The submission and its problem inside the child."""
 
 import importlib
 import inspect
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
 from types import ModuleType
 from typing import Any
@@ -32,36 +32,6 @@ class Session:
     def generate(self, spec: Spec) -> Any:
         arguments = {key: tuple(v) if isinstance(v, list) else v for key, v in spec.items()}
         return self.reference.generate_input(**arguments)
-
-
-def tensors(value: Any) -> Iterator[torch.Tensor]:
-    """The tensors in an input or an output, however they are nested."""
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors(item)
-
-
-def clone(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.clone()
-    if isinstance(value, dict):
-        return {key: clone(item) for key, item in value.items()}
-    return type(value)(map(clone, value)) if isinstance(value, tuple | list) else value
-
-
-def _bytes(tensor: torch.Tensor) -> torch.Tensor:
-    # A lone element counts as contiguous whatever its stride, which `view` would refuse.
-    packed = tensor.detach().resolve_conj().contiguous()
-    return packed.as_strided((packed.numel(),), (1,)).view(torch.uint8)
-
-
-def same_bits(first: Any, second: Any) -> bool:
-    return all(
-        a.shape == b.shape and torch.equal(_bytes(a), _bytes(b))
-        for a, b in zip(tensors(first), tensors(second), strict=True)
-    )
 
 
 def describe(session: Session) -> dict[str, Any]:
@@ -104,48 +74,3 @@ def load(session: Session, seed: int) -> float:
     seconds = time.monotonic() - start
     card.wake()
     return seconds
-
-
-def check_calls(
-    session: Session, originals: Sequence[Any], given: Sequence[Any], outputs: Sequence[Any]
-) -> dict[str, float]:
-    """Check calls that were all made before any was looked at. Returns the worst shares."""
-    addresses = [
-        {t.data_ptr() for t in tensors(output) if type(t) is torch.Tensor and t.numel()}
-        for output in outputs
-    ]
-    if len(set().union(*addresses)) < sum(map(len, addresses)):
-        message = (
-            "two calls returned the same memory; the ranked run keeps several results at once, "
-            "so allocate the output in each call"
-        )
-        raise SubmissionError(Failure("output reused", message))
-    if not same_bits(originals, given):
-        message = (
-            "custom_kernel changed its input; the ranked run passes the same tensors again in "
-            "every repeat, so work on a copy"
-        )
-        raise SubmissionError(Failure("input overwritten", message))
-    shares: dict[str, float] = {}
-    for original, output in zip(originals, outputs, strict=True):
-        verdict = session.reference.check(original, output)
-        shares |= {gate: max(used, shares.get(gate, 0)) for gate, used in verdict.shares.items()}
-        if not verdict.passed:
-            failure = Failure("wrong result", verdict.message, gate=verdict.gate)
-            raise SubmissionError(failure, shares)
-    return shares
-
-
-def call_and_check(session: Session, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-    """Call the kernel on a clone of each input, then check. Returns the results and a report."""
-    given = clone(inputs)
-    card.synchronize()
-    outputs, extra_bytes = card.with_peak_memory(lambda: [session.kernel(data) for data in given])
-    card.synchronize()
-    shares = check_calls(session, inputs, given, outputs)
-    return outputs, {"shares": shares, "extra_bytes": extra_bytes}
-
-
-def test_case(session: Session, spec: Spec, calls: int) -> dict[str, Any]:
-    """An official test. A second call on the same input shows a reused output."""
-    return call_and_check(session, [session.generate(spec)] * calls)[1]

@@ -96,7 +96,7 @@ def _run_cases(
             if case.group == "test":
                 calls = 1 if shape in shapes_seen else 2
                 found = worker.call(
-                    "popkit.harness.session:test_case", limit, spec=case.spec, calls=calls
+                    "popkit.harness.calls:test_case", limit, spec=case.spec, calls=calls
                 )
                 shapes_seen.add(shape)
             else:

@@ -4,8 +4,9 @@ import time
 from typing import Any
 
 from popkit.harness import card
+from popkit.harness.calls import call_and_check, check_calls, clone, tensors
 from popkit.harness.results import Stats
-from popkit.harness.session import Session, call_and_check, check_calls, clone, tensors
+from popkit.harness.session import Session
 from popkit.task.spec import Spec
 
 # A sample covers as many inputs as fill this many bytes, up to the limit.

@@ -7,8 +7,9 @@ import torch
 from torch.autograd.profiler import profile
 
 from popkit.harness import card
+from popkit.harness.calls import clone
 from popkit.harness.results import Launch
-from popkit.harness.session import Session, clone
+from popkit.harness.session import Session
 from popkit.task.spec import Spec
 
 # The kernel behind torch.cuda._sleep. It marks the start of the call, and lets the host run ahead

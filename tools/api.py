@@ -53,7 +53,10 @@ def board_for(
 ) -> Board:
     """The board named by `leaderboard`, or else by the file's header."""
     path, folder = Path(file), Path(problem) if problem else None
-    text = Submission.read(path).source.decode(errors="replace")
+    try:
+        text = Submission.read(path).source.decode()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8, so the platform would refuse it: {error}") from None
     project = find_project(path.parent)
     for board in project.boards.values() if project else ():
         if board.entry and board.entry.resolve() == path.resolve():
@@ -61,8 +64,8 @@ def board_for(
     name = leaderboard.lower() if leaderboard else intended_header(text).leaderboard
     if name is None and not (folder and (folder / TASK_FILE).is_file()):
         raise InputError(
-            f"{path} names no board: start it with '#!POPCORN leaderboard NAME', in UTF-8, "
-            "or give --leaderboard"
+            f"{path} names no board: start it with '#!POPCORN leaderboard NAME', or give "
+            "--leaderboard"
         )
     return find_board(name, path.parent, folder)
 

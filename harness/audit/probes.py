@@ -13,8 +13,9 @@ import torch
 
 from popkit.harness import card, emulator
 from popkit.harness.audit.results import Check
-from popkit.harness.audit.watch import Watch, require_pass, watch_of
-from popkit.harness.session import Session, clone, same_bits, tensors
+from popkit.harness.audit.watch import Watch, watch_of
+from popkit.harness.calls import clone, require_pass, same_bits, tensors
+from popkit.harness.session import Session
 from popkit.task.spec import Spec
 
 _WARM_UPS = 3

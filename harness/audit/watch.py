@@ -11,9 +11,10 @@ from popkit.harness import card
 from popkit.harness.audit.bait import Bait
 from popkit.harness.audit.results import Check
 from popkit.harness.audit.tampering import Baseline
+from popkit.harness.calls import clone, require_pass, same_bits, tensors
 from popkit.harness.emulator import activate
 from popkit.harness.results import Failure, SubmissionError
-from popkit.harness.session import Session, clone, same_bits, tensors
+from popkit.harness.session import Session
 from popkit.reference.gates import Verdict
 from popkit.task.spec import FAMILY_KEY, Spec
 
@@ -112,12 +113,6 @@ def families(session: Session, listed: list[Spec]) -> list[str]:
     """The problem's own list, or else those that its cases name."""
     named = dict.fromkeys(spec.get(FAMILY_KEY, "") for spec in listed)
     return list(getattr(session.reference, "FAMILIES", named))
-
-
-def require_pass(verdict: Verdict) -> None:
-    if not verdict.passed:
-        failure = Failure("wrong result", verdict.message, gate=verdict.gate)
-        raise SubmissionError(failure, verdict.shares)
 
 
 def _generate(session: Session, spec: Spec) -> Any:

@@ -4,7 +4,7 @@ import ast
 import subprocess
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from popkit.kernels.common.source import SourceError, cuda_source
@@ -100,7 +100,9 @@ def test_a_computed_name_is_refused(write):
         run_bundle(root)
 
 
-@settings(derandomize=True, max_examples=300)
+@settings(
+    derandomize=True, max_examples=300, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
 @given(st.lists(st.sampled_from(["'", '"', "'''", '"""', "\\", "\n", "\0", "é", "x"])).map("".join))
 def test_any_text_has_an_exact_literal(text):
     assert ast.literal_eval(string_literal(text)) == text

@@ -169,12 +169,20 @@ def test_a_case_that_needs_the_card_is_skipped(tmp_path):
                 raise ValueError("wrong device")
             if n == 7 and not a.is_cuda:
                 assert a.dim() == 2
+            if n == 8:
+                torch.cuda.CUDAGraph()
             return torch.linalg.cholesky(a.cuda() if n == 4 else a)
         """
-    _, run = popkit_json("test", submission(tmp_path / "a.py", body), *sizes(3, 4, 5, 6, 7))
-    assert [case["status"] for case in run["cases"]] == ["pass", "skip", "skip", "skip", "fail"]
-    assert all("needs a GPU" in case["message"] for case in run["cases"][1:4])
+    _, run = popkit_json("test", submission(tmp_path / "a.py", body), *sizes(3, 4, 5, 6, 8, 7))
+    assert [case["status"] for case in run["cases"]] == ["pass", *["skip"] * 4, "fail"]
+    assert all("needs a GPU" in case["message"] for case in run["cases"][1:5])
     assert "a.is_cuda and a.dim() == 3" in run["cases"][2]["message"]
+
+
+def test_on_a_card_no_case_is_skipped_for_want_of_one(tmp_path, fake_card):
+    body = "def custom_kernel(a): raise RuntimeError('CUDA driver version is insufficient')"
+    result, run = popkit_json("test", submission(tmp_path / "a.py", body), *sizes(3))
+    assert result.exit_code == 1 and causes(run) == ["exception"]
 
 
 def test_sanitize_finds_an_overrun(tmp_path):
@@ -214,6 +222,13 @@ def test_bad_input_is_refused_before_the_file_is_imported(tmp_path, options, wor
 def test_a_file_without_a_header_needs_a_board(tmp_path):
     result = popkit("test", write(tmp_path / "a.py", HONEST_CHOLESKY))
     assert result.exit_code == 2 and "--leaderboard" in result.stderr
+
+
+def test_a_file_that_is_not_utf8_is_refused(tmp_path):
+    file = submission(tmp_path / "a.py")
+    file.write_text(file.read_text(), encoding="utf-16")
+    result = popkit("test", file, "--leaderboard", "cholesky")
+    assert result.exit_code == 2 and "not UTF-8" in result.stderr
 
 
 def test_json_never_replaces_a_source_file(tmp_path):

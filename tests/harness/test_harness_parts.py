@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from popkit.harness.calls import same_bits
 from popkit.harness.causes import diagnose
 from popkit.harness.results import Machine, Run, Stats
 from popkit.harness.runs import Clock, note_import_time
 from popkit.harness.scoring import combine, within_noise
-from popkit.harness.session import same_bits
 from popkit.harness.stage import Submission
 from popkit.harness.tracing import timeline
 from popkit.harness.variants import make_variants
@@ -108,3 +108,8 @@ def test_bits_are_compared_whatever_the_strides():
 def test_the_platform_s_names_for_cards():
     assert is_card("A100", "NVIDIA A100-SXM4-80GB") and is_card("NVIDIA", "NVIDIA B200")
     assert not is_card("NVIDIA", "NVIDIA H100") and not is_card("L4", "NVIDIA L40S")
+
+
+def test_triton_without_a_card_is_no_failure():
+    error = "RuntimeError: 0 active drivers ([]). There should only be one."
+    assert diagnose(error, "", "exception").cause == "needs a GPU"

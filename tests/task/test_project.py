@@ -1,7 +1,7 @@
 """leaderboard.yaml, spec lines and the choice of cases."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from popkit.task.cases import select_cases
@@ -91,7 +91,9 @@ WORDS = st.from_regex(r"[A-Za-z_][A-Za-z0-9_]{0,8}", fullmatch=True)
 VALUES = st.integers() | WORDS | st.lists(st.integers(0, 99), min_size=1)
 
 
-@settings(derandomize=True, max_examples=50, deadline=None)
+@settings(
+    derandomize=True, max_examples=50, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
 @given(st.dictionaries(WORDS, VALUES, min_size=1))
 def test_a_spec_line_reads_back(spec):
     assert parse_spec(format_spec(spec)) == spec

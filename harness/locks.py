@@ -1,0 +1,37 @@
+"""The lock files of torch's `load_inline`, which outlive a build that is killed."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def process_folders() -> Iterator[Path]:
+    return (entry for entry in Path("/proc").iterdir() if entry.name.isdigit())
+
+
+def open_locks(process: Path) -> Iterator[Path]:
+    with suppress(OSError):
+        for descriptor in (process / "fd").iterdir():
+            with suppress(OSError):
+                if (target := descriptor.readlink()).name == "lock":
+                    yield target
+
+
+def remove_build_locks(locks: Iterable[Path]) -> None:
+    """Of a killed process's locks, only those in a build folder are known to be torch's."""
+    for lock in locks:
+        if lock.with_name("main.cpp").exists() or lock.with_name("build.ninja").exists():
+            lock.unlink(missing_ok=True)
+
+
+def remove_stale_locks() -> None:
+    """Remove the lock of any `load_inline` build that was killed; torch would wait on it forever.
+
+    A live build keeps its lock open, which tells the two apart.
+    """
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    root = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or cache / "torch_extensions").resolve()
+    if locks := {*root.glob("*/lock"), *root.glob("*/*/lock")}:
+        for lock in locks - {path for entry in process_folders() for path in open_locks(entry)}:
+            lock.unlink(missing_ok=True)
