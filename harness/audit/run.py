@@ -128,10 +128,10 @@ class _Auditor:
         for reached, (spec, cost) in enumerate(zip(specs, self.worker.survey(specs), strict=True)):
             if reached and time.monotonic() > end:
                 note = f"The budget let {reached} of {len(specs)} ranked shapes be probed."
-                return self.audit.notes.append(note)
+                self.audit.notes.append(note)
+                break
             if self.run_case(spec).status == "pass":
                 self.probe(spec, cost.traffic_bytes if cost else None)
-        return None
 
     def share_out(self, groups: Sequence[list[Spec]], neighbours: bool) -> list[Share]:
         """A shape that was probed has had its first case, and is charged that case's time."""
