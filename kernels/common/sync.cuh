@@ -89,6 +89,16 @@ __device__ __forceinline__ void mbarrier_wait(Smem barrier, uint32_t parity) {
                :: "r"(barrier.address), "r"(parity) : "memory");
 }
 
+// Arrives, and waits for the phase to end: a barrier for a part of the block. Unlike barrier_sync,
+// it does not make compute-sanitizer's racecheck lose track of the block's other barriers.
+__device__ __forceinline__ void mbarrier_meet(Smem barrier) {
+  asm volatile("{ .reg .b64 phase; .reg .pred done;\n"
+               "mbarrier.arrive.shared::cta.b64 phase, [%0];\n"
+               "again: mbarrier.try_wait.shared::cta.b64 done, [%0], phase;\n"
+               "@!done bra again; }"
+               :: "r"(barrier.address) : "memory");
+}
+
 // Also acquires the ordinary writes of other blocks that arrived with release.
 __device__ __forceinline__ void mbarrier_wait_cluster(Smem barrier, uint32_t parity) {
   asm volatile("{ .reg .pred done;\n"

@@ -36,12 +36,12 @@ __global__ void __launch_bounds__(kThreads, Layout::kResident)
     dynamic_smem<uint4>()[i] = make_uint4(0, 0, 0, 0);
   __syncthreads();
   Shared& shared = *dynamic_smem<Shared>();
-  if constexpr (kBlocks > 1) {
-    if (threadIdx.x < kSignals)
-      mbarrier_init(&shared.signals[threadIdx.x], threadIdx.x == kOperandSignal ? kVectorWarps : 1);
-    mbarrier_init_fence();
-    cluster_sync();
-  }
+  if (threadIdx.x < kSignals)
+    mbarrier_init(&shared.signals[threadIdx.x], threadIdx.x <= kOperandSignal ? kVectorThreads : 1);
+  if constexpr (kBlocks > 1)
+    mbarrier_init_fence(), cluster_sync();
+  else
+    __syncthreads();
 
   const BlockShare<Layout> share{int(blockIdx.x % kBlocks), ceil_div(range.n, kTile),
                                  min(range.size, slice_start), slice_start - range.slice_tiles};

@@ -112,7 +112,8 @@ struct alignas(16) RowSums {
 enum Meeting { kMatrixReady, kOperandReady, kPassDone, kPanelReady };
 __device__ __forceinline__ void meet_block(Meeting) { barrier_sync(0, kThreads); }
 
-enum Signal { kOperandSignal, kSumsSignal, kDotsSignal, kPanelSignal, kSignals };
+// Every vector thread arrives at the first two; the others only count bytes.
+enum Signal { kVectorWarpsMeet, kOperandSignal, kSumsSignal, kDotsSignal, kPanelSignal, kSignals };
 
 template <class Layout>
 struct alignas(128) BlockedShared {

@@ -38,10 +38,10 @@ struct ClusterLink {
     post<8>(lane / 4, offset, at_offset<uint4>(shared, offset), kOperandSignal, is_live, false);
   }
 
-  // The operand is ready when each warp has said this and the other blocks' bytes have landed.
+  // The operand is ready when each thread has said this and the other blocks' bytes have landed.
   __device__ __forceinline__ void finish_x(int foreign_bytes) const {
-    if (lane == 0)
-      mbarrier_arrive_expect_tx(&shared.signals[kOperandSignal], warp ? 0 : foreign_bytes);
+    if (warp == 0 && lane == 0) mbarrier_expect_tx(&shared.signals[kOperandSignal], foreign_bytes);
+    mbarrier_arrive(&shared.signals[kOperandSignal]);
   }
 
   __device__ __forceinline__ int count_foreign_bytes() const {

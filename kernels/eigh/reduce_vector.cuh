@@ -61,7 +61,7 @@ struct VectorWarp {
   __device__ __forceinline__ uint32_t panel_address(int q, int half) const {
     return smem_address(shared.panel[vector_warp_tile(warp, q)][2 * half]);
   }
-  __device__ __forceinline__ void meet() const { barrier_sync(1, kVectorThreads); }
+  __device__ __forceinline__ void meet() const { mbarrier_meet(&shared.signals[kVectorWarpsMeet]); }
 
   // Positive below the head, zero at it.
   template <int kCount>

@@ -146,3 +146,9 @@ def test_blocks_poll_each_other(run):
     run("relay", slots, finished, 12)
     assert slots[:, 3].tolist() == list(range(12, 0, -1))
     assert finished.item() == 12
+
+
+def test_groups_of_warps_with_their_own_registers_and_barrier(run):
+    out = ints(256)
+    run("rotate", out, 5)
+    assert out.tolist() == [(i + 5 * 33) % 256 for i in range(256)]

@@ -6,6 +6,7 @@
 #include "../../kernels/common/mma.cuh"
 #include "../../kernels/common/poll.cuh"
 #include "../../kernels/common/proxy.cuh"
+#include "../../kernels/common/registers.cuh"
 #include "../../kernels/common/rough_math.cuh"
 #include "../../kernels/common/sync.cuh"
 #include "../../kernels/common/warp.cuh"
@@ -232,3 +233,25 @@ extern "C" int relay(int4* slots, int* finished, int blocks) {
   if (resident_blocks(relay_kernel, config) < sm_count() || max_smem_bytes() < 48 << 10) return 1;
   return launch(relay_kernel, config, slots, finished);
 }
+
+// The first group of warps gives up registers and leaves. The other two pass values round.
+__global__ void __launch_bounds__(384, 1) rotate_kernel(int* out, int rounds) {
+  __shared__ uint64_t barrier;
+  __shared__ int slots[256];
+  if (threadIdx.x == 0) mbarrier_init(&barrier, 256);
+  __syncthreads();
+  if (threadIdx.x < 128) return keep_registers<88>();
+  claim_registers<208>();
+  const int thread = pinned(threadIdx.x - 128);
+  int value = thread;
+  for (int round = 0; round < rounds; ++round) {
+    slots[thread] = value;
+    mbarrier_meet(&barrier);
+    value = slots[(thread + 33) % 256];
+    scheduling_fence();
+    mbarrier_meet(&barrier);
+  }
+  out[thread] = value;
+}
+
+extern "C" int rotate(int* out, int rounds) { return launch(rotate_kernel, {1, 384}, out, rounds); }

@@ -117,4 +117,10 @@ void mbarrier_wait(uint32_t address, uint32_t parity) {
   barrier.complete.clear();
 }
 
+void mbarrier_meet(uint32_t address) {
+  const uint32_t parity = find_mbarrier(address, false).parity;
+  mbarrier_update(address, 1, 0, false);
+  mbarrier_wait(address, parity);
+}
+
 }  // namespace emu

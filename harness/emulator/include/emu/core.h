@@ -88,6 +88,7 @@ void bulk_copy_to_peer(uint32_t to, uint32_t from, uint32_t bytes, uint32_t barr
 void st_async(uint32_t to, const void* value, uint32_t bytes, uint32_t barrier);
 void mbarrier_init(uint32_t barrier, int arrivals);
 void mbarrier_update(uint32_t barrier, int arrivals, uint32_t expected_bytes, bool may_be_peer);
+void mbarrier_meet(uint32_t barrier);
 void mbarrier_wait(uint32_t barrier, uint32_t parity);
 
 // The collectives. Their operands are described where they are used.

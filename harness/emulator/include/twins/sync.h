@@ -33,6 +33,7 @@ inline void mbarrier_arrive_peer_release(Smem barrier) { mbarrier_arrive_peer(ba
 inline void mbarrier_wait(Smem barrier, uint32_t parity) {
   emu::mbarrier_wait(barrier.address, parity);
 }
+inline void mbarrier_meet(Smem barrier) { emu::mbarrier_meet(barrier.address); }
 inline void mbarrier_wait_cluster(Smem barrier, uint32_t parity) { mbarrier_wait(barrier, parity); }
 
 template <class T>
