@@ -43,8 +43,8 @@ __device__ __forceinline__ bool on_diagonal(int row, int column) {
 }
 
 // A block as the sum of kParts fp16 blocks: 11 bits with one, 22 with two. Each part is stored as
-// one plane. The tensor cores want a left operand's four words in one order and a right operand's in
-// another, so there are two layouts of a plane:
+// one plane. The tensor cores want a left operand's four words in one order and a right operand's
+// in another, so there are two layouts of a plane:
 //   - by lanes: a uint4 for each lane, which arrives in one piece, and serves as a right operand;
 //   - by words: four tiles of 8 x 8, which ldmatrix reads in either order.
 template <int kParts>
@@ -160,7 +160,8 @@ __device__ __forceinline__ Block product(const Fragment<2>& x, const Fragment<2>
   return sum;
 }
 
-// sum += x yᵀ. With two parts, that rounding would be the largest error, so the sum is taken outside.
+// sum += x yᵀ. With two parts, that rounding would be the largest error, so the sum is taken
+// outside.
 template <int kParts>
 __device__ __forceinline__ void add_product(Block& sum, const Fragment<kParts>& x,
                                             const Fragment<kParts>& y) {

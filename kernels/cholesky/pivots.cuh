@@ -2,9 +2,10 @@
 // X Lᵀ = C. Its time is the chain from pivot to pivot, which is most of a lone matrix's time.
 //
 // Lanes 0 to 15 hold the rows of -S, and lanes 16 to 31 those of -C. A round eliminates two columns
-// with one exchange through shared memory. With the corner [p q; q s], the first column is x and the
-// second, y, becomes p y - q x: free of division, so that the exchange runs side by side with the
-// reciprocals. Every lane works out the next corner for itself, and square roots wait until the end.
+// with one exchange through shared memory. With the corner [p q; q s], the first column is x and
+// the second, y, becomes p y - q x: free of division, so that the exchange runs side by side with
+// the reciprocals. Every lane works out the next corner for itself, and square roots wait until the
+// end.
 //
 // The cubes of the pivots must lie in the float range. Only the lower triangle of S is used.
 #pragma once

@@ -117,6 +117,7 @@ class Feeder {
     const bool may_poll = panel_.is_polled<kParts>(column - 1);
     int reached = 0, ready = 0;
     for (int chunk = 0; chunk < column * kParts; ++chunk) {
+      // The workers poll the newest tiles for themselves, unless those turn out to be finished.
       const bool optional = may_poll && chunk == column - 1;
       await_slot();
       if (chunk / kParts >= ready) {
@@ -194,10 +195,12 @@ class Feeder {
       mbarrier_wait(&box_.solved, phases_.solve());
       if (lane < task.sources() - 1) store_release(counter, done);
     }
-    if (task.diagonal) mbarrier_wait(&box_.finished, phases_.finish());
-    if (!task.diagonal || lane > 0) return;
-    if (done + 1 < panel_.tiles) store_release(counter, done + 1);
-    else if (kParts == 1) add_release(&panel_.redo->matrices, 1);
+    if (!task.diagonal) return;
+    mbarrier_wait(&box_.finished, phases_.finish());
+    if (lane > 0) return;
+    fence_acq_rel();
+    store_relaxed(counter, done + 1);
+    if (kParts == 1) atomicAdd(&panel_.redo->checked_tiles, 1);
   }
 
   const Panel& panel_;

@@ -1,5 +1,5 @@
-// The workers' side of a block's traffic: finished tiles come in through the ring, and go out to the
-// history in global memory, a strip of four blocks at a time.
+// The workers' side of a block's traffic: finished tiles come in through the ring, and go out to
+// the history in global memory, a strip of four blocks at a time.
 #pragma once
 #include "tile_feeder.cuh"
 

@@ -161,7 +161,8 @@ class BlockRow {
   }
 
  private:
-  // A lane's accesses to the even rows, or to the odd: float4 where it holds them, or single floats.
+  // A lane's accesses to the even rows, or to the odd: float4 where it holds them, or single
+  // floats.
   static constexpr int kPieces = kAligned ? kTileBlocks : 4 * kTileBlocks;
 
   __device__ __forceinline__ int first_row() const { return top_ + (kAligned ? lane_row() : 0); }

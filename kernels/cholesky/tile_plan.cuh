@@ -1,8 +1,8 @@
 // What one launch of the tiled factorisation works on, and the order of its tasks.
 //
 // A launch finishes a panel: `width` columns of 64 x 64 tiles, from tile (first, first) to the
-// bottom of every matrix. Rows and columns of tiles are counted from that corner. Wave w of a matrix
-// finishes the tiles of column w - 1 below the diagonal, and the diagonal tile w:
+// bottom of every matrix. Rows and columns of tiles are counted from that corner. Wave w of a
+// matrix finishes the tiles of column w - 1 below the diagonal, and the diagonal tile w:
 //   - its diagonal task takes tiles (w, w - 1) and (w, w);
 //   - each other task takes column w - 1 in two rows.
 // A task needs only earlier waves of its own matrix. Tasks are claimed in order from a counter, and
@@ -12,8 +12,8 @@
 #include "../common/poll.cuh"
 #include "fragment.cuh"
 
-// One block to an SM has the registers and the quiet for the shortest chain of pivots. Two keep memory
-// and tensor cores busier.
+// One block to an SM has the registers and the quiet for the shortest chain of pivots. Two keep
+// memory and tensor cores busier.
 #ifndef BLOCKS_PER_SM
 #define BLOCKS_PER_SM 2
 #endif
@@ -25,8 +25,8 @@ constexpr int kProgressStride = 8;  // Counters that are polled get a sector eac
 constexpr int kSources = 3;         // The most rows of tiles whose history a task reads.
 
 // A diagonal tile reaches the tiles below it as a packet of four strips, one for each column of
-// blocks. A strip holds minus the inverse of its diagonal block in two parts; then, if operands have
-// two parts, that block itself; then the blocks under it.
+// blocks. A strip holds minus the inverse of its diagonal block in two parts; then, if operands
+// have two parts, that block itself; then the blocks under it.
 template <int kParts>
 __host__ __device__ constexpr int strip_start(int strip) {
   return (strip * (kTileBlocks + 1) - strip * (strip - 1) / 2) * kParts;
@@ -47,14 +47,14 @@ __device__ __forceinline__ void mark_unwritten(uint4* word) {
   store_relaxed(word, make_uint4(kUnwritten, kUnwritten, kUnwritten, kUnwritten));
 }
 
-// A polled tile is marked by the task this many columns to its left. Its writer and its readers have
-// all waited for that task's counter.
+// A polled tile is marked by the task this many columns to its left. Its writer and its readers
+// have all waited for that task's counter.
 constexpr int kMarkAhead = 2;
 
 // The matrices for which one part was not enough.
 struct alignas(8) Redo {
-  int matrices;  // Those whose last pivot has been seen.
-  int redone;    // The length of the list.
+  int checked_tiles;  // Diagonal tiles whose pivots have been seen.
+  int redone;         // The length of the list.
 
   __device__ int* list() { return reinterpret_cast<int*>(this + 1); }
   __device__ int* marks(int batch) { return list() + batch; }
@@ -75,21 +75,16 @@ struct Panel {
   int64_t entries;      // n * n
   int batch, n, tiles, first, width;
   int group;            // Matrices that go through the waves together.
+  int band;             // Rows that do.
   int urgent;           // Tasks of a wave that poll its packet, and do not wait for a counter.
 
   __device__ int rows() const { return tiles - first; }
-  __device__ int waves() const { return width + (rows() > width); }
 
   // Whether the next wave polls this column's tiles, which saves a fence and two trips to memory.
   // The first columns of the first panel are marked before any task starts.
   template <int kParts>
   __device__ bool is_polled(int column) const {
     return kParts == 1 && urgent > 0 && (column >= kMarkAhead || first == 0);
-  }
-
-  __device__ int wave_tasks(int wave) const {
-    const int diagonal = wave < width;
-    return diagonal + (wave > 0 ? (rows() - wave - diagonal + 1) / 2 : 0);
   }
 
   __device__ int tiles_above(int row) const {
@@ -125,7 +120,8 @@ struct Task {
   __device__ int source_row(int i) const { return i > 0 && i < sources() ? row + i - 1 : wave - 1; }
 };
 
-// Turns a block's rising tickets into tasks: group by group, wave by wave, diagonal tasks first.
+// Turns a block's rising tickets into tasks. They go group by group and band by band, so that the
+// history in use fits the L2 cache; then wave by wave, with diagonal tasks first.
 class Schedule {
  public:
   __device__ Schedule(const Panel& panel, int matrices) : panel_(panel), matrices_(matrices) {}
@@ -133,24 +129,30 @@ class Schedule {
   __device__ Task locate(int ticket) {
     while (first_member_ < matrices_) {
       const int members = min(panel_.group, matrices_ - first_member_);
-      const int index = ticket - passed_, count = members * panel_.wave_tasks(wave_);
-      if (index < count) return task(first_member_ + index % members, wave_, index / members);
+      const int diagonal = top_ == 0 && wave_ < panel_.width;
+      const int begin = max(wave_ + diagonal, top_), end = min(top_ + panel_.band, panel_.rows());
+      const int count = members * (diagonal + (wave_ > 0 ? (end - begin + 1) / 2 : 0));
+      if (ticket - passed_ < count) {
+        const int matrix = listed(first_member_ + (ticket - passed_) % members);
+        const int index = (ticket - passed_) / members, urgent = index < panel_.urgent;
+        if (index < diagonal) return {matrix, wave_, wave_, true, false, urgent};
+        const int row = begin + 2 * (index - diagonal);
+        return {matrix, wave_, row, false, row + 1 < end, urgent};
+      }
       passed_ += count;
-      if (++wave_ == panel_.waves()) wave_ = 0, first_member_ += members;
+      if (++wave_ <= panel_.width) continue;
+      wave_ = 0, top_ = end;
+      if (end == panel_.rows()) top_ = 0, first_member_ += members;
     }
     return {-1};
   }
 
  private:
-  __device__ Task task(int member, int wave, int index) const {
-    const int matrix = panel_.redoing ? load_relaxed(panel_.redo->list() + member) : member;
-    const int diagonal = wave < panel_.width;
-    const int row = diagonal && index == 0 ? wave : wave + 2 * index - diagonal;
-    return {matrix, wave, row, row < panel_.width && row == wave, row + 1 < panel_.rows(),
-            index < panel_.urgent};
+  __device__ int listed(int member) const {
+    return panel_.redoing ? load_relaxed(panel_.redo->list() + member) : member;
   }
 
   const Panel& panel_;
   const int matrices_;
-  int first_member_ = 0, wave_ = 0, passed_ = 0;
+  int first_member_ = 0, top_ = 0, wave_ = 0, passed_ = 0;
 };

@@ -1,24 +1,24 @@
 // The arithmetic of a task, by four warps. Each keeps 16 rows of the task's tiles in accumulators
 // from the first load to the last store.
 //
-// A tile C first takes the products of all finished tiles to its left. It is then solved against the
-// diagonal tile 16 columns at a time: X = C W₁ᵀ with the inverse W₁ of a 16 x 16 diagonal block, and
-// the columns to the right take X's product with the blocks under it.
+// A tile C first takes the products of all finished tiles to its left. It is then solved against
+// the diagonal tile 16 columns at a time: X = C Wᵀ with the inverse W of a 16 x 16 diagonal block,
+// and the columns to the right take X's product with the blocks under it.
 //
 // A diagonal tile is factored 16 columns at a time too. Every warp from the diagonal block down
 // eliminates that block for itself, and so solves its own rows by substitution, without waiting for
-// an inverse. The warp that holds the block solves the identity instead, which gives W₁.
+// an inverse. The warp that holds the block solves the identity instead, which gives W.
 //
-// A product with W₁ always has split operands. X is rounded to kParts parts, and the rounded value
+// A product with W always has split operands. X is rounded to kParts parts, and the rounded value
 // is both what later products use and what L holds, so those products add no error of their own.
 #pragma once
 #include "../common/registers.cuh"
 #include "tile_history.cuh"
 
 // With one part, a solve with the factor errs by about 2e-4 over the smallest ratio of a pivot to
-// its diagonal entry. The squared norm of a row of a block's inverse, times the diagonal entry, is at
-// least the reciprocal of that ratio, and also grows along a chain of strongly coupled rows. A matrix
-// in which it passes this limit is done again with two parts.
+// its diagonal entry. The squared norm of a row of a block's inverse, times the diagonal entry, is
+// at least the reciprocal of that ratio, and also grows along a chain of strongly coupled rows. A
+// matrix in which it passes this limit is done again with two parts.
 constexpr float kGrowthLimit = 24.0f;
 
 // A product with an inverse is no stable solve. With two parts it is refined once, unless the
@@ -32,7 +32,8 @@ template <int kParts, bool kAligned>
 class Worker : Workplace<kParts> {
   using Base = Workplace<kParts>;
   using Base::box_, Base::panel_, Base::phases_, Base::task_, Base::warp_, Base::kStripPlanes;
-  using Base::for_history, Base::history, Base::keep, Base::recall, Base::mark_ahead, Base::slot, Base::slot_planes;
+  using Base::for_history, Base::history, Base::keep, Base::recall, Base::mark_ahead;
+  using Base::slot, Base::slot_planes;
   using Operand = Fragment<kParts>;
   using Rows = BlockRow<kAligned>;
   static constexpr int kLast = kTileBlocks - 1;
@@ -111,8 +112,8 @@ class Worker : Workplace<kParts> {
 
   // Where only one row is left, it is computed twice and stored once.
   __device__ __forceinline__ void pair_task() {
-    const int second = task_.pair;
-    const Rows both[2] = {rows(task_.row, task_.wave - 1), rows(task_.row + second, task_.wave - 1)};
+    const int second = task_.pair, column = task_.wave - 1;
+    const Rows both[2] = {rows(task_.row, column), rows(task_.row + second, column)};
     Block tiles[2][kTileBlocks];
     both[0].template load<false>(tiles[0]), both[1].template load<false>(tiles[1]);
     mark_ahead(task_.row);
@@ -144,7 +145,8 @@ class Worker : Workplace<kParts> {
     if (second) store_tile(x[1], task_.row + 1);
   }
 
-  // Where a diagonal tile's packet goes. It is pinned, or it would be worked out between two pivots.
+  // Where a diagonal tile's packet goes. It is pinned, or it would be worked out between two
+  // pivots.
   struct Outlet {
     uint4* packet;
     int is_needed;
@@ -177,18 +179,17 @@ class Worker : Workplace<kParts> {
         add_strip(left[0], row, planes), add_strip(tile, row, planes + kChunkPlanes);
       });
       solve_left(left, x, tile);
-    } else {
-      box_.staged[warp_].put(tile[0]);
     }
     factor_tile(tile, minus_diagonal, outlet);
     fence_proxy_async();
     warp_arrive(&box_.finished);
     corner.template store<true>(tile);
     if (task_.wave == 0) return;
-    // Read again, so that the pivots have the registers.
+    if constexpr (kParts == 2) {  // Read again, so that the pivots could have the registers.
 #pragma unroll
-    for (int strip = 0; strip < kTileBlocks; ++strip)
-      if (kParts == 2) x[0][strip] = recall(history(task_.row), strip);
+      for (int strip = 0; strip < kTileBlocks; ++strip)
+        x[0][strip] = recall(history(task_.row), strip);
+    }
     store_tile(x[0], task_.row);
   }
 
@@ -212,21 +213,22 @@ class Worker : Workplace<kParts> {
       planes.put(warp_ * kParts, x[0][strip]);
       barrier_sync(kWorkersBarrier, kWorkers);
       add_strip(tile, x[0][strip], planes);
-      if (strip == kLast) box_.staged[warp_].put(tile[0]);
       keep(x[0][strip], kept, strip);
     }
     warp_arrive(&box_.solved);
   }
 
   // Replaces the tile by its factor, and sends the packet as it grows. While the loop runs, tile[0]
-  // is the warp's block in the current strip, and is staged. Solved blocks take the place of the old packet.
+  // is the warp's block in the current strip. Solved blocks take the place of the
+  // old packet.
   __device__ __forceinline__ void factor_tile(Block (&tile)[kTileBlocks], float2 minus_diagonal,
                                               const Outlet& outlet) {
     uint4* sent = outlet.packet;
     const auto send = [&](const auto& fragment, int plane) {
 #pragma unroll
       for (int part = 0; part < int(sizeof fragment / sizeof(uint4)); ++part)
-        if (outlet.is_needed) store_relaxed(sent + (plane + part) * kPlane, fragment.lane_words(part));
+        if (outlet.is_needed)
+          store_relaxed(sent + (plane + part) * kPlane, fragment.lane_words(part));
     };
 
     if (warp_ >= outlet.warps) return;  // Nothing but padding.
@@ -235,6 +237,7 @@ class Worker : Workplace<kParts> {
 #pragma unroll 1
     for (int strip = 0;; ++strip) {
       const int down = warp_ - strip, threads = 32 * (outlet.warps - strip);
+      box_.staged[warp_].put(tile[0]);
       barrier_sync(kStagedBarrier + strip, threads);
       const Elimination pivots(box_.staged[strip], down ? box_.staged[warp_] : box_.identity,
                                box_.scratch[warp_]);
@@ -254,7 +257,6 @@ class Worker : Workplace<kParts> {
 #pragma unroll
       for (int q = 0; q < kLast; ++q)
         add_product(tile[q] = tile[q + 1], x, planes.template right<kParts>(q * kParts));
-      box_.staged[warp_].put(tile[0]);
       send(x, (1 + down) * kParts);
       sent += (kTileBlocks + 1 - strip) * kParts * kPlane;
     }
@@ -262,8 +264,8 @@ class Worker : Workplace<kParts> {
 #pragma unroll
     for (int q = 0; q < kTileBlocks; ++q) {
       tile[q] = q == warp_ ? own : Block{};
-      if (q < min(warp_, kLast))
-        tile[q] = to_block(solved.template left<kParts>(q * kStripPlanes + (warp_ - q - 1) * kParts));
+      const int plane = q * kStripPlanes + (warp_ - q - 1) * kParts;
+      if (q < min(warp_, kLast)) tile[q] = to_block(solved.template left<kParts>(plane));
     }
   }
 
@@ -273,7 +275,8 @@ class Worker : Workplace<kParts> {
 #pragma unroll
     for (int i = 0; i < 2 * kTileBlocks; ++i) {
       const int q = i / 2, c = i % 2 * 2;
-      if (q == warp_ && on_diagonal(0, c)) entries = make_float2(tile[q].at(0, c), tile[q].at(1, c + 1));
+      if (q == warp_ && on_diagonal(0, c))
+        entries = make_float2(tile[q].at(0, c), tile[q].at(1, c + 1));
     }
     return entries;
   }

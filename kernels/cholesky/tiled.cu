@@ -1,7 +1,10 @@
 // Cholesky factorisation by 64 x 64 tiles, left-looking, as one launch of tasks that wait on each
-// other. See tile_plan.cuh for the tasks, tile_tasks.cuh for their arithmetic and tile_feeder.cuh for
-// how they talk. Sums have a fixed order, so the result does not depend on which block ran what.
+// other. See tile_plan.cuh for the tasks, tile_tasks.cuh for their arithmetic and tile_feeder.cuh
+// for how they talk. Sums have a fixed order, so the result does not depend on which block ran
+// what.
 #include <cooperative_groups.h>
+
+#include <algorithm>
 
 #include "tile_tasks.cuh"
 
@@ -17,7 +20,8 @@ struct Counters {
 
 // This and `prepare` are shared among the workers of all blocks.
 __device__ __forceinline__ void mark_packets(const Panel& panel, int planes) {
-  const int64_t words = panel.urgent ? int64_t(panel.batch) * (panel.tiles - 1) * planes * kPlane : 0;
+  if (panel.urgent == 0) return;
+  const int64_t words = int64_t(panel.batch) * (panel.tiles - 1) * planes * kPlane;
   for (int64_t i = blockIdx.x * kWorkers + threadIdx.x; i < words; i += gridDim.x * kWorkers)
     mark_unwritten(panel.packets + i);
 }
@@ -59,21 +63,21 @@ __device__ __noinline__ void run_split_pass(int matrices, Phases phases) {
   run_pass<2, kAligned>(dynamic_smem<Mailbox>()->split_panel, matrices, phases);
 }
 
-// Returns the number of matrices to redo, once all have been factored.
+// Returns the number of matrices to redo, once every pivot has been seen.
 __device__ __forceinline__ int await_verdicts(const Panel& panel) {
   int& redone = dynamic_smem<Mailbox>()->redone;
   if (threadIdx.x == kWorkers) {
     Redo seen;
     do seen = load_acquire(panel.redo);
-    while (seen.matrices < panel.batch);
+    while (seen.checked_tiles < panel.batch * panel.tiles);
     redone = seen.redone;
   }
   __syncthreads();
   return redone;
 }
 
-// If `split` is a redo, factors `rounded` with one part and then, after the last panel, the matrices
-// that need it with two. Otherwise all matrices get two.
+// If `split` is a redo, factors `rounded` with one part and then, after the last panel, the
+// matrices that need it with two. Otherwise all matrices get two.
 template <bool kAligned>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Panel split,
@@ -136,7 +140,7 @@ extern "C" int tiled_workspace_bytes(int64_t* bytes, int batch, int n) {
 // Panels come in order. After the last, matrices that one part did not serve are done again.
 extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, const float* update,
                                   void* rounded, int batch, int n, int first, int width, int parts,
-                                  int group, int urgent) {
+                                  int group, int band, int urgent) {
   const Workspace at(batch, n);
   Panel panel = {};
   panel.a = a, panel.l = l, panel.update = update, panel.rounded = static_cast<uint2*>(rounded);
@@ -150,11 +154,15 @@ extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, con
   panel.first = first, panel.width = width;
   panel.group = group, panel.urgent = urgent;
 
+  // Bands are made equal, and the first holds the whole diagonal.
+  const int rows = at.tiles - first;
+  panel.band = std::max(round_up(ceil_div(rows, ceil_div(rows, band)), 2), width);
+
   Panel split = panel;
   if (parts == 1) {
     split.progress = region<int>(workspace, at.redo_progress);
     split.tickets = region<int>(workspace, at.tickets) + at.tiles;
-    split.redoing = true, split.first = 0, split.width = at.tiles;
+    split.redoing = true, split.first = 0, split.width = split.band = at.tiles;
   }
   const bool aligned = n % 4 == 0 && reinterpret_cast<uintptr_t>(a) % 16 == 0;
   LaunchConfig config = {unsigned(sm_count() * kBlocksPerSm), kThreads, sizeof(Mailbox)};

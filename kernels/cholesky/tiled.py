@@ -16,11 +16,12 @@ _TILE_SIDE = 64
 # under 10 n times float32's epsilon.
 _ONE_PART_FROM = 448
 # Above this size, the library's faster products make up for stopping after every panel.
-_ONE_PANEL_TO = 10240
+_ONE_PANEL_TO = 9216
 _PANEL_TILES = 16
-# The tiles of a group's whole squares: their finished lower halves about fill the L2 cache.
-_GROUP_AREA = 8192
-_LEAST_GROUP = 4
+# Finished tiles that about fill the L2 cache.
+_CACHED_TILES = 4096
+# With no more rows of tiles than this in flight, the chain of pivots sets much of the time.
+_FEW_ROWS = 256
 
 
 class TilePlan(NamedTuple):
@@ -30,6 +31,7 @@ class TilePlan(NamedTuple):
     width: int  # Tile columns in a launch; library products carry them to later launches.
     blocks_per_sm: int
     group: int  # Matrices that advance together.
+    band: int  # Rows of tiles that advance together.
     urgent: int  # Tasks under a diagonal tile that follow its factorisation step by step.
 
 
@@ -39,11 +41,12 @@ def plan_tiles(batch: int, n: int) -> TilePlan:
     tiles = -(-n // _TILE_SIDE)
     parts = 1 if n >= _ONE_PART_FROM else 2
     width = _PANEL_TILES if n > _ONE_PANEL_TO else tiles
-    groups = -(-batch // max(_GROUP_AREA // width**2, _LEAST_GROUP))
-    group = -(-batch // groups)
-    # Where few rows are in flight, the chain of pivots sets the time.
-    blocks_per_sm = 1 if batch * tiles <= 128 and batch * tiles**2 <= 6400 else 2
-    return TilePlan(parts, width, blocks_per_sm, group, urgent=3 if group * width <= 256 else 0)
+    largest_group = max(_CACHED_TILES // (tiles * (tiles + 1) // 2), _FEW_ROWS // tiles, 1)
+    group = -(-batch // -(-batch // largest_group))
+    urgent = 3 if group == 1 or group * tiles <= _FEW_ROWS else 0
+    # A second block slows the pivots, and pays only where there is much else to do.
+    blocks_per_sm = 1 if batch * tiles <= 128 and batch * tiles**2 < 8192 else 2
+    return TilePlan(parts, width, blocks_per_sm, group, _CACHED_TILES // _PANEL_TILES, urgent)
 
 
 @lru_cache(maxsize=256)

@@ -8,7 +8,7 @@ from popkit.kernels.cholesky.tiled import TilePlan, factor_tiled, plan_tiles
 from popkit.reference import cholesky
 from popkit.reference.gates import EPSILON
 
-ROUNDED = TilePlan(parts=1, width=99, blocks_per_sm=1, group=99, urgent=3)
+ROUNDED = TilePlan(parts=1, width=99, blocks_per_sm=1, group=99, band=99, urgent=3)
 SPLIT = ROUNDED._replace(parts=2)
 SCHEDULES = [
     {"urgent": 0},
@@ -45,10 +45,11 @@ def test_the_factor_reproduces_the_matrix(n, plan, limit, device):
 
 
 @pytest.mark.parametrize("n", [257, 384])
-@pytest.mark.parametrize("width", [1, 2, 4])
-def test_library_products_join_panels(n, width, device):
+@pytest.mark.parametrize("width", [1, 3, 4])
+@pytest.mark.parametrize("band", [1, 4, 99])
+def test_library_products_join_panels(n, width, band, device):
     a = dense(2, n, device)
-    factor = factor_tiled(a, ROUNDED._replace(width=width))
+    factor = factor_tiled(a, ROUNDED._replace(width=width, band=band))
     assert levelled_residual(a, factor) < 2**-11
     assert not factor.triu(1).any()
     assert not torch.equal(factor, factor_tiled(a, SPLIT))
@@ -122,7 +123,7 @@ def test_a_busy_card_gives_the_same_bits(batch, n, device):
         assert torch.equal(factor_tiled(inputs[turn % 2]), expected[turn % 2])
 
 
-@pytest.mark.parametrize(("batch", "n"), on_gpu((500, 257), (60, 1024), (1, 10241), (1, 16384)))
+@pytest.mark.parametrize(("batch", "n"), on_gpu((500, 257), (60, 1024), (1, 9217), (1, 16384)))
 def test_extra_memory_is_at_most_five_quarters_of_the_input(batch, n, device):
     a = torch.eye(n, device=device).repeat(batch, 1, 1)
     factor_tiled(a)  # The library's own workspace is allocated once.
