@@ -9,7 +9,7 @@ import pytest
 import torch
 from cholesky_inputs import SMALL_PATHS, make_matrix
 
-SHAPES = [*SMALL_PATHS, (70, 144), (2, 512), (2, 515), (40, 448)]
+SHAPES = [*SMALL_PATHS, (70, 144), (2, 448), (2, 451), (19, 448)]
 
 
 def make_inputs():
@@ -36,7 +36,9 @@ def test_the_sanitizer_finds_nothing(tool):
 
 if __name__ == "__main__":
     from popkit.kernels.cholesky.entry import custom_kernel
+    from popkit.kernels.cholesky.tiled import factor_tiled, plan_tiles
 
     for a in make_inputs():
         custom_kernel(a.cuda())
+    factor_tiled(a[:3].cuda(), plan_tiles(3, a.shape[1])._replace(width=3))  # Panels, as when huge.
     torch.cuda.synchronize()
