@@ -17,7 +17,7 @@ struct BoxRing {
   __device__ __forceinline__ void init() {
     if (threadIdx.x < kStages) {
       mbarrier_init(&filled[threadIdx.x], 1);
-      mbarrier_init(&emptied[threadIdx.x], kReaders);
+      mbarrier_init(&emptied[threadIdx.x], 32 * kReaders);
     }
     mbarrier_init_fence();
   }
@@ -40,8 +40,7 @@ struct BoxRing {
   // Without the fence, the next copy can overtake this warp's last loads from the stage.
   __device__ __forceinline__ void leave(unsigned step) {
     fence_proxy_async();
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) mbarrier_arrive(&emptied[step % kStages]);
+    mbarrier_arrive(&emptied[step % kStages]);
   }
 };
 

@@ -33,13 +33,13 @@ constexpr float kReductionError = 1.25e-3f, kVectorError = 7e-4f, kMeasuredOrder
 // cancelling. Then it is at most about n times this multiple of the largest over the effective
 // rank.
 constexpr float kCoherentError = 5.7e-4f;
-// A row of C with this squared norm is safe to second order.
-constexpr float kSmallRotation = 2e-3f;
-constexpr float kDamping = 1.0f / 128;  // Of the largest eigenvalue. Later passes halve it,
-constexpr int kHalvings = 4;            // this many times at most.
-constexpr int kMaxPasses = 10;
+// Squared norms of a row of C: one that leaves the rows orthonormal, and one that allows less
+// damping.
+constexpr float kSmallRotation = 2e-3f, kModerateRotation = 0.1f;
+constexpr float kDamping = 1.0f / 128;  // Of the largest eigenvalue, before it is halved.
+constexpr int kMaxHalvings = 5, kMaxPasses = 16, kClosing = -1;
 constexpr float kResidualScale = 256;  // Over the largest eigenvalue; keeps R clear of underflow.
-constexpr float kLeftoverUnit = 1 << 18;  // Integer sums have the same bits in any order.
+constexpr float kSumUnit = 1 << 20;    // Integer sums have the same bits in any order.
 constexpr int kWarps = TileMultiplier::kWarps, kThreads = 32 * kWarps;
 
 struct Operands {
@@ -50,12 +50,12 @@ struct Batch {
   const float *a, *scale, *shift, *norm;
   float *values, *result;
   __half *rows, *spare, *first, *second, *planes;
-  int *passes, *closing;  // For each matrix: how many it gets, and whether the latest closes.
-  // For each row, (count, m): its Rayleigh quotient, its place by that, and the sum of its squared
-  // residual after the pass and its squared rotation, where kLeftoverUnit is what is allowed.
+  int *passes, *halvings;  // For each matrix: how many it gets; the next one's, or kClosing.
+  // For each row, (count, m): its Rayleigh quotient, its place by that, its squared residual after
+  // the pass over what is allowed, and the squared norm of its row of C. The last two in kSumUnit.
   float* quotients;
   int* places;
-  unsigned* leftovers;
+  unsigned *leftovers, *rotations;
   int count, n, m;
   float limit;
 
@@ -88,7 +88,7 @@ __device__ __forceinline__ void screen(const Batch& batch, int matrix) {
   const float coherent = kCoherentError * sqrtf(n) * largest / rank;
   if (threadIdx.x % 32 != 0) return;
   batch.passes[matrix] = fmaxf(hypotf(reduction, kVectorError * distance), coherent) > allowed;
-  batch.closing[matrix] = false;
+  batch.halvings[matrix] = 0;
 }
 
 // The steps of a pass, each for one tile.
@@ -182,7 +182,8 @@ struct Refiner {
   __device__ __forceinline__ void measure(Tile tile) {
     const float weight = kResidualScale / batch.largest_value(tile.matrix);
     const float values = batch.value(tile.matrix, row_of_lane(tile));
-    if (tile.left == 0) batch.leftovers[row_index(tile, row_of_lane(tile))] = 0;
+    const int64_t own = row_index(tile, row_of_lane(tile));
+    if (tile.left == 0) batch.leftovers[own] = batch.rotations[own] = 0;
     multiplier.multiply<kTransposed>(tile, maps.rows, maps.planes, 2);
     multiplier.for_rows(tile, batch.rows, [&](int row, int64_t at, Quad image, Quad x) {
       const float value = of_row(values, row);
@@ -203,15 +204,14 @@ struct Refiner {
   __device__ __forceinline__ void rotate(Tile tile) {
     multiplier.multiply<kTransposed>(tile, maps.first, maps.rows);
     const float largest = batch.largest_value(tile.matrix);
-    const int halvings = batch.closing[tile.matrix] ? 0 : min(pass, kHalvings);
-    const float damping = kDamping * largest / (1 << halvings);
+    const float damping = kDamping * largest / (1 << max(batch.halvings[tile.matrix], 0));
     const float weight = damping * damping / batch.allowed(tile.matrix);
     const int column = tile.left + multiplier.own_column();
     const float values = batch.value(tile.matrix, row_of_lane(tile));
     const Quad others = Quad::of([&](int j) { return batch.value(tile.matrix, column + j); });
     multiplier.for_rows(tile, batch.second, [&](int row, int64_t at, Quad k, Quad overlap) {
       const float value = of_row(values, row);
-      float leftover = 0;
+      float leftover = 0, rotation = 0;
       const Quad c = Quad::of([&](int j) {
         const float gap = others.at[j] - value, coupling = k.at[j] * (largest / kResidualScale);
         const float inverse = __fdividef(1.0f, gap * gap + damping * damping);
@@ -220,11 +220,14 @@ struct Refiner {
         if (row == column + j)
           batch.quotients[row_index(tile, row)] = value + coupling;
         else
-          leftover += left * left + entry * entry * (1 / kSmallRotation);
+          leftover += left * left, rotation += entry * entry;
         return entry;
       });
-      const unsigned share = fminf(warp_sum(leftover), 2.0f) * kLeftoverUnit;
-      if (threadIdx.x % 32 == 0) atomicAdd(batch.leftovers + row_index(tile, row), share);
+      const auto add = [&](unsigned* sums, float part) {
+        const unsigned sum = fminf(warp_sum(part), 2.0f) * kSumUnit;
+        if (threadIdx.x % 32 == 0) atomicAdd(sums + row_index(tile, row), sum);
+      };
+      add(batch.leftovers, leftover), add(batch.rotations, rotation);
       if (at < 0) return;
       c.store(batch.second + at);
       Quad::of([&](int j) { return c.at[j] / 2 + overlap.at[j]; }).store(batch.spare + at);
@@ -257,14 +260,24 @@ struct Refiner {
       float* result = batch.result + multiplier.offset(tile, of_row(places, row));
       if (at >= 0) Quad::of([&](int j) { return x.at[j] + change.at[j]; }).store(result);
     });
-    if (tile.top > 0 || tile.left > 0) return;
-    bool too_large = false;
-    for (int row = threadIdx.x; row < batch.n; row += kThreads)
-      too_large |= batch.leftovers[row_index(tile, row)] > kLeftoverUnit;
-    too_large = __syncthreads_or(too_large);
-    if (threadIdx.x != 0 || batch.closing[tile.matrix] || (pass == 0 && !too_large)) return;
+    if (tile.top == 0 && tile.left == 0) plan_next_pass(tile);
+  }
+
+  __device__ __forceinline__ void plan_next_pass(Tile tile) const {
+    unsigned leftover = 0, rotation = 0;
+    for (int row = threadIdx.x; row < batch.n; row += kThreads) {
+      leftover = max(leftover, batch.leftovers[row_index(tile, row)]);
+      rotation = max(rotation, batch.rotations[row_index(tile, row)]);
+    }
+    const bool converged = __syncthreads_and(leftover <= kSumUnit);
+    const bool small = __syncthreads_and(rotation <= kSmallRotation * kSumUnit);
+    const bool moderate = __syncthreads_and(rotation <= kModerateRotation * kSumUnit);
+    int& halvings = batch.halvings[tile.matrix];
+    if (threadIdx.x != 0 || halvings == kClosing || (pass == 0 && converged && small)) return;
+    // Other blocks may be reading this; either value puts the matrix in the present pass.
     batch.passes[tile.matrix] = pass + 2;
-    batch.closing[tile.matrix] = !too_large || pass + 2 == kMaxPasses;
+    halvings =
+        converged || pass + 2 == kMaxPasses ? kClosing : min(halvings + moderate, kMaxHalvings);
   }
 };
 
@@ -292,32 +305,19 @@ __global__ void __launch_bounds__(kThreads, 2)
 }  // namespace
 
 // Sets passes (count) and, where that is not zero, values (count, n) and result (count, m, m).
-// Overwrites rows and spare (count, m, m), squares (4, count, m, m) and lists (4, count, m).
+// Overwrites rows and spare (count, m, m), squares (4, count, m, m) and lists (5, count, m).
 extern "C" int refine_eigenpairs(const float* a, const float* scale, const float* shift,
                                  const float* norm, float* values, float* result, int* passes,
                                  __half* rows, __half* spare, __half* squares, int* lists,
                                  int count, int n, int m, float limit) {
   const int64_t list = int64_t(count) * m, square = list * m;
-  const Batch batch{a,
-                    scale,
-                    shift,
-                    norm,
-                    values,
-                    result,
-                    rows,
-                    spare,
-                    squares,
-                    squares + square,
-                    squares + 2 * square,
-                    passes,
-                    lists,
-                    reinterpret_cast<float*>(lists + list),
-                    lists + 2 * list,
-                    reinterpret_cast<unsigned*>(lists + 3 * list),
-                    count,
-                    n,
-                    m,
-                    limit};
+  Batch batch{a, scale, shift, norm, values, result, rows, spare};
+  batch.first = squares, batch.second = squares + square, batch.planes = squares + 2 * square;
+  batch.passes = passes, batch.halvings = lists;
+  batch.quotients = reinterpret_cast<float*>(lists + list), batch.places = lists + 2 * list;
+  batch.leftovers = reinterpret_cast<unsigned*>(lists + 3 * list);
+  batch.rotations = batch.leftovers + list;
+  batch.count = count, batch.n = n, batch.m = m, batch.limit = limit;
   Operands maps;
   constexpr int kRows = TileMultiplier::kDepth;
   if (int status = describe_boxes(maps.rows, rows, count, m, kRows)) return status;

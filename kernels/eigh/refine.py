@@ -29,7 +29,7 @@ def refine(
     """
     batch, m, _ = rows.shape
     passes = a.new_empty(batch, dtype=torch.int32)
-    squares, lists = rows.new_empty(4, batch, m, m), passes.new_empty(4, batch, m)
+    squares, lists = rows.new_empty(4, batch, m, m), passes.new_empty(5, batch, m)
     _REFINE.refine_eigenpairs(
         a, *frame, values, result, passes, rows, scratch, squares, lists,
         batch, a.shape[1], m, limit,
