@@ -8,7 +8,10 @@ from ..common.source import cuda_source
 
 SMALL_MAX_ORDER = 64
 
-_SMALL = Library(cuda_source(__file__, "small.cu"))
+# Three units, so that they build side by side.
+_UP_TO_32 = Library(cuda_source(__file__, "small.cu"))
+_UP_TO_48 = Library(cuda_source(__file__, "small_medium.cu"))
+_FROM_49 = Library(cuda_source(__file__, "small_wide.cu"))
 
 
 def solve_small(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -19,5 +22,6 @@ def solve_small(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """
     batch, n, _ = a.shape
     q, values = empty_matrices(a, batch, n, n), empty_values(a, batch, n, torch.float32)
-    _SMALL.small_eigh_solve(a, q, values, batch, n)
+    unit = _UP_TO_32 if n <= 32 else _UP_TO_48 if n <= 48 else _FROM_49
+    unit.small_eigh_solve(a, q, values, batch, n)
     return q, values

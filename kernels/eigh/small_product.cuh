@@ -6,13 +6,20 @@
 
 namespace small_eigh {
 
+// A width that divides a tile's entries, and keeps its loads few and wide.
+__host__ __device__ constexpr int tile_width(int entries) {
+  if (entries % 4 == 0) return 4;
+  if (entries % 6 == 0 && entries > 6) return 6;
+  return entries % 2 == 0 ? 2 : entries % 3 == 0 ? 3 : 1;
+}
+
 template <class P, class T>
 struct Tile {
   using R = typename P::R;
   using Left = typename P::template Square<T>;
   using Right = typename P::template Square<R>;
   static constexpr int N = P::N, kEntries = N / P::kProbes;
-  static constexpr int kColumns = P::kTensorCores && kEntries >= 16 ? 8 : 4;
+  static constexpr int kColumns = P::kTensorCores && kEntries >= 16 ? 8 : tile_width(kEntries);
   static constexpr int kRows = kEntries / kColumns;
   static_assert(!P::kTensorCores || kRows >= 2);
 
@@ -27,7 +34,7 @@ struct Tile {
       row = (rank / 32 / kWarpsAcross * 8 + rank % 32 / 4) * kRows;
       column = (rank / 32 % kWarpsAcross * 4 + rank % 4) * kColumns;
     } else {
-      row = rank / (N / 4) * kRows, column = rank % (N / 4) * 4;
+      row = rank / (N / kColumns) * kRows, column = rank % (N / kColumns) * kColumns;
     }
   }
 
@@ -57,17 +64,18 @@ struct Tile {
   template <class LeftAt>
   __device__ __forceinline__ void multiply_plain(LeftAt left_at, const Right& y, int n) {
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) sums[r] = {{0, 0, 0, 0}};
+    for (int r = 0; r < kRows; ++r) sums[r] = {};
+    constexpr int kRun = kColumns > 1 ? kColumns : N;
 #pragma unroll 1
-    for (int first = 0; first < n; first += 4) {
+    for (int first = 0; first < n; first += kRun) {
 #pragma unroll
-      for (int k = first; k < first + 4; ++k) {
+      for (int k = first; k < first + kRun; ++k) {
         const auto left = left_at(k);
-        const auto right = load_pack<4>(&y[k][column]);
+        const auto right = load_pack<kColumns>(&y[k][column]);
 #pragma unroll
         for (int r = 0; r < kRows; ++r) {
 #pragma unroll
-          for (int c = 0; c < 4; ++c) sums[r][c] = mul_add(left[r], right[c], sums[r][c]);
+          for (int c = 0; c < kColumns; ++c) sums[r][c] = mul_add(left[r], right[c], sums[r][c]);
         }
       }
     }

@@ -8,11 +8,21 @@
 
 namespace small_eigh {
 
+// A bit for each row.
+template <class P>
+using RowBits = std::conditional_t<P::N <= 64, uint64_t, unsigned __int128>;
+
+template <class Bits>
+__device__ __forceinline__ int lowest_bit(Bits bits) {
+  if constexpr (sizeof(Bits) == 8) return __ffsll(bits) - 1;
+  else return uint64_t(bits) ? lowest_bit<uint64_t>(bits) : 64 + lowest_bit<uint64_t>(bits >> 64);
+}
+
 // Chases a bulge from row `bottom` up to row `top`. Returns a bit for each coupling from top + 1
 // on, set if it has become negligible.
 template <class P, class R>
-__device__ __forceinline__ uint64_t ql_sweep(typename P::Workspace& w, int j, int top, int bottom,
-                                             R negligible, R& own_diagonal, R& own_coupling) {
+__device__ __forceinline__ RowBits<P> ql_sweep(typename P::Workspace& w, int j, int top, int bottom,
+                                               R negligible, R& own_diagonal, R& own_coupling) {
   const auto& t = w.steps;
   R* const z = w.rotated[j];
   const R half_gap = (t[top + 1].diagonal - t[top].diagonal) / 2;
@@ -24,7 +34,7 @@ __device__ __forceinline__ uint64_t ql_sweep(typename P::Workspace& w, int j, in
 
   // Each row is fetched one rotation ahead of its use.
   R next_d = t[bottom - 1].diagonal, next_e = t[bottom].coupling, next_z = z[bottom - 1];
-  uint64_t splits = 0;
+  RowBits<P> splits = 0;
 #pragma unroll 2
   for (int k = bottom; k > top; --k) {
     const R upper_d = next_d, upper_z = next_z, bulge = sine * next_e, b = cosine * next_e;
@@ -68,14 +78,14 @@ __device__ __forceinline__ Outcome<R> solve_by_ql(typename P::Workspace& w, int 
   const bool works = wanted && j < P::N;
   Outcome<R> outcome{0, 0, true};
   R own_diagonal = 0, own_coupling = 0;
-  uint64_t splits = 0;  // Bit k: rows k and k + 1 are uncoupled.
+  RowBits<P> splits = 0;  // Bit k: rows k and k + 1 are uncoupled.
   Threads::sync();
   if (works) {
     own_diagonal = w.steps[j].diagonal, own_coupling = w.steps[j].coupling;
 #pragma unroll 4
     for (int k = 0; k < P::N; ++k) {
       w.rotated[j][k] = k == j && j < n;
-      splits |= uint64_t(fabs(w.steps[(k + 1) % P::N].coupling) <= negligible) << k;
+      splits |= RowBits<P>(fabs(w.steps[(k + 1) % P::N].coupling) <= negligible) << k;
     }
   }
 
@@ -85,7 +95,7 @@ __device__ __forceinline__ Outcome<R> solve_by_ql(typename P::Workspace& w, int 
     const bool sweeping = works && top < n - 1;
     if (!Threads::any_in_step(Threads::any(sweeping))) break;
     if (sweeping) {
-      const int bottom = top + __ffsll(splits >> top) - 1;
+      const int bottom = top + lowest_bit(splits >> top);
       splits |= ql_sweep<P>(w, j, top, bottom, negligible, own_diagonal, own_coupling) << top;
       outcome.iterations = max(outcome.iterations, sweeps + 1);
     }

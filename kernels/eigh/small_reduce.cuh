@@ -53,9 +53,9 @@ struct Reduction {
   }
 
   template <int kEnd>
-  __device__ Pack<T, kEnd> collect(const T (&vector)[P::kVectorLength]) const {
+  __device__ auto collect(const T (&vector)[P::kVectorLength]) const {
     Team<P::kRowThreads>::sync();
-    return load_pack<kEnd>(vector + part * P::kPartStride);
+    return load_pack<round_up(kEnd, 4)>(vector + part * P::kPartStride);
   }
 
   __device__ Reduction(typename P::Workspace& w, R scale) : w(w) {
@@ -138,7 +138,7 @@ struct Reduction {
   // Each loop serves the steps whose unfinished columns need more than a narrower window.
   template <int kWidth = kSlots>
   __device__ __forceinline__ void run_sliding(int order, int h = 1) {
-    constexpr int kNarrower = kWidth - P::kStage;
+    constexpr int kNarrower = round_up(kWidth, P::kStage) - P::kStage;
     const int end =
         kNarrower ? round_up(order, kParts) - kNarrower * kParts : order - kSkippedSteps<P>;
 #pragma unroll 1
@@ -187,10 +187,12 @@ __device__ __forceinline__ void accumulate_reflectors(typename P::Workspace& w, 
   // Reflector h leaves the columns before h alone, so each stage drops some slots.
   const auto stage = [&](auto first) {
     constexpr int kFirst = decltype(first)::value, kWidth = kSlots - kFirst;
+    constexpr int kEnd = kWidth < P::kStage ? kSlots : kFirst + P::kStage;
 #pragma unroll 1
-    for (int h = max(kFirst * kParts, 1); h < min((kFirst + P::kStage) * kParts, steps_end); ++h) {
+    for (int h = max(kFirst * kParts, 1); h < min(kEnd * kParts, steps_end); ++h) {
       if (P::kUnrolled && opens_group(h)) mbarrier_wait(&w.handovers[group_of(h)], 0);
-      const auto v = load_pack<kWidth>(w.reflectors[h] + part * P::kPartStride + kFirst);
+      const auto v =
+          load_pack<round_up(kWidth, 4)>(w.reflectors[h] + part * P::kPartStride + kFirst);
       const T weight = -w.steps[h].tau * lane_sum<kParts>(interleaved_sum<kWidth, T>(
                            [&](int j, T sum) { return mul_add(row[kFirst + j], v[j], sum); }));
 #pragma unroll
@@ -198,7 +200,7 @@ __device__ __forceinline__ void accumulate_reflectors(typename P::Workspace& w, 
         row[kFirst + j] = mul_add(weight, conjugate(v[j]), row[kFirst + j]);
     }
 #pragma unroll
-    for (int j = kFirst; j < kFirst + P::kStage; ++j) w.basis[j * kParts + part][i] = row[j];
+    for (int j = kFirst; j < kEnd; ++j) w.basis[j * kParts + part][i] = row[j];
   };
   stage(Constant<0>());
   if constexpr (kSlots > P::kStage) stage(Constant<P::kStage>());

@@ -197,27 +197,16 @@ __global__ void __launch_bounds__(P::Threads::kBlockThreads, P::kMinBlocks)
   if (!spare) store_vectors<P>(w, problem.q + matrix * n * n, n, survey.finite);
 }
 
-template <int kOrder, int kProbes, int kParts, class T>
+template <int kOrder, int kProbes, int kParts, int kPacked = 1, class T>
 int start(const Problem<T>& problem) {
-  using P = Plan<T, kOrder, kProbes, kParts>;
+  using P = Plan<T, kOrder, kProbes, kParts, kPacked>;
   return P::Threads::template start<typename P::Workspace>(small_eigh_kernel<P>, problem);
 }
 
-// Lanes to a row, by order: as few as keep a row and two vectors in registers. While every matrix
-// can have a multiprocessor almost to itself, extra probes shorten the chain instead.
+// While every matrix can have a multiprocessor almost to itself, only the chain's length counts.
 template <class T>
-int solve(const Problem<T>& problem) {
-  constexpr int kWords = sizeof(T) / 4;
-  const int n = problem.n;
-  if (n <= 4) return start<4, 1, 1>(problem);
-  if (n <= 8) return start<8, 1, 1>(problem);
-  if (n <= 16) return start<16, 1, 1>(problem);
-  if (n <= 32) {
-    if (problem.batch <= 2 * sm_count()) return start<32, 4, kIsComplex<T> ? 4 : 1>(problem);
-    return start<32, kWords == 4 ? 2 : 1, kWords == 4 ? 2 : 1>(problem);
-  }
-  if (n <= 64) return start<64, kWords == 4 ? 4 : 2, kWords == 4 ? 4 : 2>(problem);
-  return cudaErrorInvalidValue;
+bool leaves_card_idle(const Problem<T>& problem) {
+  return problem.batch <= 2 * sm_count();
 }
 
 }  // namespace small_eigh

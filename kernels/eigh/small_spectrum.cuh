@@ -9,9 +9,11 @@ namespace small_eigh {
 
 // Gershgorin's bound on the eigenvalues' magnitudes. The whole team calls.
 template <class P>
-__device__ __forceinline__ typename P::R spectral_bound(const typename P::Workspace& w) {
-  constexpr int kLanes = P::N < 32 ? P::N : 32;
-  typename P::R bound = 0;
+__device__ __forceinline__ typename P::R spectral_bound(typename P::Workspace& w) {
+  constexpr bool kStraddles = P::Threads::kStraddles;
+  constexpr int kLanes = P::N < 32 || kStraddles ? P::N : 32;
+  using R = typename P::R;
+  R bound = 0;
 #pragma unroll
   for (int k = threadIdx.x % kLanes; k < P::N; k += kLanes) {
     const auto radius = fabs(w.steps[k].coupling) + fabs(w.steps[(k + 1) % P::N].coupling);
@@ -19,8 +21,9 @@ __device__ __forceinline__ typename P::R spectral_bound(const typename P::Worksp
   }
   // The leading word, rounded up, is all that a bound needs.
   const unsigned key = magnitude_key(bound) + 8;
-  return from_leading_word<typename P::R>(kLanes == 32 ? __reduce_max_sync(kFullWarp, key)
-                                                       : warp_max<kLanes>(key));
+  if constexpr (kStraddles) return from_leading_word<R>(P::Threads::largest(key, w.scratch));
+  else if constexpr (kLanes < 32) return from_leading_word<R>(warp_max<kLanes>(key));
+  else return from_leading_word<R>(__reduce_max_sync(kFullWarp, key));
 }
 
 // The minors of T - x that grow from one corner. Their recurrence has no division, and the scaling
@@ -46,35 +49,46 @@ struct Minors {
   }
 };
 
+// The largest one that is less than `limit`.
+__host__ __device__ constexpr int power_of_two_below(int limit) {
+  return limit > 2 ? 2 * power_of_two_below(ceil_div(limit, 2)) : 1;
+}
+
+__device__ __forceinline__ int sign_changes(uint32_t signs) { return __popc(signs ^ signs >> 1); }
+__device__ __forceinline__ int sign_changes(uint64_t signs) { return __popcll(signs ^ signs >> 1); }
+
 // The number of eigenvalues below x: the sign changes along the minors from both corners, which
 // halves the chain, and the sign of the pivot where they meet.
 template <int N, bool kUnrolled, class W>
 __device__ __forceinline__ int count_below(const W* diagonal, const W* coupling_squared, W x) {
-  constexpr int kRun = N / 2 < Minors<W>::kRun ? N / 2 : Minors<W>::kRun;
+  constexpr int kTopRows = N - N / 2;
+  constexpr int kRun = kTopRows < Minors<W>::kRun ? kTopRows : Minors<W>::kRun;
   Minors<W> top, bottom;
-  unsigned top_signs = 0, bottom_signs = 0;
+  std::conditional_t<N <= 64, uint32_t, uint64_t> top_signs = 0, bottom_signs = 0;
   const auto run = [&](int first) {
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       const int k = first + i, m = N - 1 - k;
+      if (kTopRows % kRun && k >= kTopRows) break;
       top.step(diagonal[k] - x, coupling_squared[k]);
-      bottom.step(diagonal[m] - x, coupling_squared[(m + 1) % N]);
+      const bool paired = N % 2 == 0 || k < m;  // An odd order's middle row goes to the top.
+      if (paired) bottom.step(diagonal[m] - x, coupling_squared[(m + 1) % N]);
       top_signs = top_signs << 1 | leading_word(top.latest) >> 31;
-      bottom_signs = bottom_signs << 1 | leading_word(bottom.latest) >> 31;
+      if (paired) bottom_signs = bottom_signs << 1 | leading_word(bottom.latest) >> 31;
     }
     if (N > 8) top.renormalise(), bottom.renormalise();
   };
   if constexpr (kUnrolled) {
 #pragma unroll
-    for (int first = 0; first < N / 2; first += kRun) run(first);
+    for (int first = 0; first < kTopRows; first += kRun) run(first);
   } else {
 #pragma unroll 1
-    for (int first = 0; first < N / 2; first += kRun) run(first);
+    for (int first = 0; first < kTopRows; first += kRun) run(first);
   }
-  const W determinant =
-      mul_add(top.latest, bottom.latest, -coupling_squared[N / 2] * top.previous * bottom.previous);
+  const W determinant = mul_add(top.latest, bottom.latest,
+                                -coupling_squared[kTopRows] * top.previous * bottom.previous);
   top_signs >>= 1;  // The last row from the top is the one where they meet.
-  return __popc(top_signs ^ top_signs >> 1) + __popc(bottom_signs ^ bottom_signs >> 1) +
+  return sign_changes(top_signs) + sign_changes(bottom_signs) +
          ((leading_word(determinant) >> 31 ^ top_signs ^ bottom_signs) & 1);
 }
 
@@ -85,7 +99,7 @@ template <class P, class W>
 __device__ __forceinline__ int multisect(Spectrum<W, P::N>& s, unsigned char (&counts)[P::kThreads],
                                          W bound, W tolerance, int limit) {
   constexpr int N = P::N, kProbes = P::kProbes;
-  constexpr bool kInRegisters = N * sizeof(W) <= 256;
+  constexpr bool kInRegisters = N * sizeof(W) <= 272;
   const int rank = P::Threads::rank(), index = rank / kProbes, probe = rank % kProbes;
   const unsigned probe_lanes = ((1u << kProbes) - 1) << (threadIdx.x % 32 - probe);
   const auto held_diagonal = load_pack<N>(s.diagonal);
@@ -102,8 +116,11 @@ __device__ __forceinline__ int multisect(Spectrum<W, P::N>& s, unsigned char (&c
     if (rounds == 1) {
       counts[rank] = count;
       P::Threads::sync();
+      // One uneven step leaves a power of two of candidates.
+      constexpr int kLeft = power_of_two_below(P::kThreads);
+      if (counts[P::kThreads - kLeft] <= index) passed = P::kThreads - kLeft;
 #pragma unroll
-      for (int stride = P::kThreads / 2; stride > 0; stride /= 2)
+      for (int stride = kLeft / 2; stride > 0; stride /= 2)
         if (counts[passed + stride] <= index) passed += stride;
     } else {
       passed = kProbes == 1 ? count <= index
@@ -168,7 +185,7 @@ __device__ __forceinline__ void twisted_vector(typename P::Workspace& w, Spectru
   }
   const unsigned least = positive << 1 <= unsigned(negative) << 1 ? positive : negative;
   const W gamma = from_leading_word<W>(least);
-  const float twist = least & 63;  // Comparing floats gives a 1 or a 0 in one instruction.
+  const float twist = least & 255;  // Comparing floats gives a 1 or a 0 in one instruction.
 
   W above = 0, below = 0;
 #pragma unroll

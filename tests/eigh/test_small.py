@@ -8,6 +8,10 @@ from popkit.kernels.eigh.small import SMALL_MAX_ORDER, solve_small
 from popkit.reference import eigh
 
 
+def multiprocessors(device):
+    return torch.cuda.get_device_properties(0).multi_processor_count if device == "cuda" else 16
+
+
 def assert_within_half(a, output):
     verdict = eigh.check(a, output)
     assert verdict.passed, verdict.message
@@ -15,7 +19,7 @@ def assert_within_half(a, output):
     assert (output[1].diff() >= 0).all()
 
 
-@pytest.mark.parametrize("n", [1, 2, 4, 5, 8, 9, 16, 17, 32, 33, SMALL_MAX_ORDER])
+@pytest.mark.parametrize("n", [1, 2, 4, 5, 8, 9, 12, 16, 17, 32, 33, 42, 48, SMALL_MAX_ORDER])
 def test_every_family(device, n):
     a = torch.cat(
         [
@@ -27,7 +31,7 @@ def test_every_family(device, n):
     assert_within_half(a, solve_small(a))
 
 
-@pytest.mark.parametrize("n", [3, 8, 21, 32, 63])
+@pytest.mark.parametrize("n", [3, 5, 8, 9, 21, 32, 35, 63])
 def test_structured_matrices(device, n):
     a = torch.stack(list(hard_matrices(n).values())).to(device)
     assert_within_half(a, solve_small(a))
@@ -39,12 +43,9 @@ def test_every_order(device):
         assert_within_half(a, solve_small(a))
 
 
-@pytest.mark.parametrize("n", [19, 32])
+@pytest.mark.parametrize("n", [17, 18, 19, 24, 32, 33, 36, 49, 56])
 def test_a_batch_too_large_for_a_block_each(device, n):
-    multiprocessors = (
-        torch.cuda.get_device_properties(0).multi_processor_count if device == "cuda" else 16
-    )
-    a = eigh.generate_input(9 * multiprocessors + 1, n, 2, 7, "mixed", device=device)
+    a = eigh.generate_input(9 * multiprocessors(device) + 1, n, 2, 7, "mixed", device=device)
     assert_within_half(a, solve_small(a))
 
 
@@ -65,3 +66,16 @@ def test_gaps_either_side_of_the_switch_to_ql(device, n):
     a = (q * spectra[:, None]) @ q.mT
     a = (a + a.mT).to(device)
     assert_within_half(a, solve_small(a))
+
+
+@pytest.mark.parametrize("n", [5, 9, 11, 18, 23, 36, 41, 47, 55])
+def test_matrices_that_share_a_block_do_not_affect_each_other(device, n):
+    """The neighbours take the pass in double, QL or no method at all, behind the same barriers."""
+    dense = eigh.generate_input(6 * multiprocessors(device) + 1, n, 1, n, device=device)
+    hard = torch.stack([*hard_matrices(n).values(), torch.eye(n), torch.full((n, n), torch.nan)])
+    mixed = dense.clone()
+    mixed[1 : 2 * len(hard) : 2] = hard.to(device)
+    alone, together = solve_small(dense), solve_small(mixed)
+    assert all(torch.equal(x[::2], y[::2]) for x, y in zip(alone, together, strict=True))
+    finite = slice(2 * len(hard) - 1)
+    assert_within_half(mixed[finite], (together[0][finite], together[1][finite]))
