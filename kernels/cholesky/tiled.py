@@ -41,7 +41,9 @@ def plan_tiles(batch: int, n: int) -> TilePlan:
     tiles = -(-n // _TILE_SIDE)
     parts = 1 if n >= _ONE_PART_FROM else 2
     width = _PANEL_TILES if n > _ONE_PANEL_TO else tiles
-    largest_group = max(_CACHED_TILES // (tiles * (tiles + 1) // 2), _FEW_ROWS // tiles, 1)
+    # A group fits the cache, or overflows it up to twice if it would have too few rows.
+    cached = _CACHED_TILES / (tiles * (tiles + 1) / 2)
+    largest_group = int(max(cached, min(_FEW_ROWS / tiles, 2 * cached), 1))
     group = -(-batch // -(-batch // largest_group))
     urgent = 3 if group == 1 or group * tiles <= _FEW_ROWS else 0
     # A second block slows the pivots, and pays only where there is much else to do.
