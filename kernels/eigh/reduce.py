@@ -19,8 +19,8 @@ def tridiagonalize(
     With m = n rounded up to a multiple of 32, d and e are (batch, m). Row j of the reflectors,
     (batch, m, m), holds v_j in columns j + 1 to n - 1, and H is the product over j < n - 1 of the
     reflections along them, where a zero vector reflects nothing. They are fp32 if `precise`, which
-    takes no shift, else fp16. `scale` must bring every entry below 1; where it is zero, so are d
-    and e, and the reflectors are not written.
+    takes no shift and n up to 224, else fp16. `scale` must bring every entry below 1; where it is
+    zero, so are d and e, and the reflectors are not written.
     """
     batch, n, _ = a.shape
     m = -(-n // 32) * 32

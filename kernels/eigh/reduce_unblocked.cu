@@ -271,14 +271,14 @@ struct Relay {
 
 }  // namespace
 
-// For n up to 384. `scratch` has room for a batch of each order 192, 128 and 64 below n.
+// For n up to 224. `scratch` has room for a batch of each order 192, 128 and 64 below n.
 extern "C" int reduce_unblocked(const float* source, const float* scale, float* scratch,
                                 float* vectors, float* reflectors, int batch, int n, int m) {
-  if (n > 384) return cudaErrorInvalidValue;
+  if (n > 224) return cudaErrorInvalidValue;
   Relay relay{batch, {source, scale, scratch, 0, n}, {vectors, reflectors, m, int64_t(batch) * m}};
   // Smaller groups of threads leave room for more matrices, which pays once these must queue.
   const bool crowded = batch > sm_count();
-  relay.reduce_to<32, 12, 1>(192);
+  relay.reduce_to<32, 7, 2>(192);
   if (relay.range.size > 128) relay.reduce_to<16, 12, 1>(crowded ? 128 : 0);
   if (relay.range.size > 64) relay.reduce_to<16, 8, 2>(batch > 2 * sm_count() ? 64 : 0);
   relay.reduce_to<8, 8, 8>(0);

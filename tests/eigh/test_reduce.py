@@ -47,7 +47,7 @@ def count_sms(device):
     return torch.cuda.get_device_properties().multi_processor_count if device == "cuda" else 16
 
 
-@pytest.mark.parametrize("n", [33, 64, 65, 127, 129, 192, 193, 321, 384])
+@pytest.mark.parametrize("n", [33, 64, 65, 127, 129, 192, 193, 224])
 def test_unblocked(n, device):
     a = symmetric(2, n, device)
     assert backward_error(a, reduce(a, True)).max() < PRECISE_ERROR
