@@ -1,5 +1,9 @@
 """Runs the kernels on the card where there is one, and under the emulator elsewhere."""
 
+import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -47,3 +51,19 @@ def fake_card(no_gpu, monkeypatch, tmp_path):
     monkeypatch.setenv("FAKE_CARD_LOG", str(tmp_path / "card.log"))
     monkeypatch.setattr(worker, "CHILD_MODULE", "fake_card")
     return tmp_path / "card.log"
+
+
+@pytest.fixture(params=["memcheck", "racecheck"])
+def sanitize(request):
+    """Runs a script, given the tool's name, under each tool of compute-sanitizer."""
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    tool = request.param
+
+    def run(script):
+        options = [f"--tool={tool}", "--error-exitcode=1"]
+        command = ["compute-sanitizer", *options, sys.executable, script, tool]
+        environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    return run

@@ -1,10 +1,5 @@
 """compute-sanitizer on every kernel of the Cholesky entry. Run as a script, this is its subject."""
 
-import os
-import shutil
-import subprocess
-import sys
-
 import pytest
 import torch
 from cholesky_inputs import SMALL_PATHS, make_matrix
@@ -22,15 +17,8 @@ def make_inputs():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_the_sanitizer_finds_nothing(tool):
-    done = subprocess.run(
-        ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", sys.executable, __file__],
-        env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
-        capture_output=True,
-        text=True,
-    )
+def test_the_sanitizer_finds_nothing(sanitize):
+    done = sanitize(__file__)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
