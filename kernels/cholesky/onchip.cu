@@ -76,15 +76,6 @@ __device__ __forceinline__ float scale_for(float diagonal) {
   return __uint_as_float((127 + 70 - (exponent + 1) / 2) << 23);
 }
 
-// One step of iterative refinement of X Lᵀ = C.
-__device__ __forceinline__ void refine(Block& x, const Operand& c, const Operand& inverse,
-                                       const DiagonalScratch& l) {
-  Block residual = to_block(c);
-  const Block found = product(to_fragment<2>(x), to_fragment<2>(finish_factor(l)));
-  add_multiple(residual, -1.0f / kInverseGain, found);
-  add_product(x, to_fragment<2>(residual), inverse);
-}
-
 // A warp's work on block row i.
 template <Mode kMode, bool kWhole>
 struct RowFactor {
@@ -127,13 +118,28 @@ struct RowFactor {
         row_scales() = {scale_for(diagonal.at(0, c)), scale_for(diagonal.at(1, c + 1))};
   }
 
+  // One step of iterative refinement of X Lᵀ = C. To spare registers, C waits in X's place.
+  __device__ __forceinline__ void refine(Block& x, const Operand& c, int p) const {
+    own_row.put(2 * p, c);
+    __syncwarp();
+    const Operand l = to_fragment<2>(finish_factor(shared.scratch[p]));
+    const Block found = product(to_fragment<2>(x), l);
+    Block residual = to_block(own_row.template left<2>(2 * p));
+    add_multiple(residual, -1.0f / kInverseGain, found);
+    add_product(x, to_fragment<2>(residual), inverse_of(p).template right<2>(0));
+    __syncwarp();
+  }
+
   // Returns block p of the row, keeps it as an operand, and updates the diagonal block.
-  __device__ __forceinline__ Block solve(int p, Planes pivot_row, float2 scales) {
+  __device__ __forceinline__ Block solve(int p, Planes pivot_row) {
     cp_async_wait<kAhead - 1>();
     __syncwarp();
     Block block;
 #pragma unroll
     for (int r = 0; r < 2; ++r) block.set_row(r, landing(p)->row(r));
+    float2 scales = row_scales();
+    scales.x *= kWhole || global.row < global.n ? 1.0f / kInverseGain : 0.0f;
+    scales.y *= kWhole || global.row + 1 < global.n ? 1.0f / kInverseGain : 0.0f;
     block = scaled(block, scales, column_scales(p));
     __syncwarp();
     if constexpr (kMode == kNarrow) cp_async_commit();
@@ -149,41 +155,41 @@ struct RowFactor {
     mbarrier_wait(&shared.inverse_ready[p], 0);
     const Operand inverse = inverse_of(p).template right<2>(0);
     block = product(c, inverse);
-    if (__any_sync(kFullWarp, inverse.magnitude() > kLargeInverse))
-      refine(block, c, inverse, shared.scratch[p]);
+    if (__any_sync(kFullWarp, inverse.magnitude() > kLargeInverse)) refine(block, c, p);
     const Operand x = to_fragment<2>(block);
     own_row.put(2 * p, x);
     add_multiple(diagonal, -1.0f, product(x, x));
     return block;
   }
 
+  __device__ __forceinline__ void store(const Block& block, int p) const {
+    const float2 scales = row_scales();
+    global.store(scaled(block, {invert_power_of_two(scales.x), invert_power_of_two(scales.y)}), p);
+  }
+
   // Writes the row of L up to the diagonal. Returns whether this or an earlier pivot has failed.
   __device__ __forceinline__ bool run() {
 #pragma unroll
     for (int p = 1; p < kAhead; ++p) fetch(p);
-    float2 scales = row_scales();
-    const float2 unscales = {invert_power_of_two(scales.x), invert_power_of_two(scales.y)};
-    diagonal = scaled(diagonal, scales, column_scales(i));
-    scales.x *= kWhole || global.row < global.n ? 1.0f / kInverseGain : 0.0f;
-    scales.y *= kWhole || global.row + 1 < global.n ? 1.0f / kInverseGain : 0.0f;
+    diagonal = scaled(diagonal, row_scales(), column_scales(i));
 
     Planes pivot_row = first_row;
 #pragma unroll 1
     for (int p = 0; p + 1 < i; ++p) {
-      global.store(scaled(solve(p, pivot_row, scales), unscales), p);
+      store(solve(p, pivot_row), p);
       pivot_row = pivot_row + 2 * (p + 1);
     }
     // From here all later rows wait for this one, so stores come last.
     Block solved;
-    if (i > 0) solved = solve(i - 1, pivot_row, scales);
-    warp_arrive(&shared.row_ready[i]);
+    if (i > 0) solved = solve(i - 1, pivot_row);
+    mbarrier_arrive(&shared.row_ready[i]);  // By all lanes, each for its own copies.
     const Block inverse = invert_factor(diagonal, kInverseGain, shared.scratch[i]);
     inverse_of(i).put(0, to_fragment<2>(inverse));
     warp_arrive(&shared.inverse_ready[i]);
 
-    if (i > 0) global.store(scaled(solved, unscales), i - 1);
+    if (i > 0) store(solved, i - 1);
     const Block factor = finish_factor(shared.scratch[i]);
-    global.store(scaled(factor, unscales), i);
+    store(factor, i);
     return isnan(factor.at(0, 0));
   }
 };
@@ -228,7 +234,8 @@ __global__ void __launch_bounds__(32 * kMaxRows<kMode>, kMode == kNarrow ? 8 : 1
   RowFactor<kMode, kWhole> work{shared, global, first_row(), i};
   if (owner) work.fetch(0);
   if (lane_index() == 0) {
-    mbarrier_init(&shared.row_ready[i], 1), mbarrier_init(&shared.inverse_ready[i], 1);
+    mbarrier_init(&shared.row_ready[i], owner ? 32 : 1);
+    mbarrier_init(&shared.inverse_ready[i], 1);
     if (second && !owner) {
       mbarrier_arrive_expect_tx(&shared.row_ready[i], i * kBlockBytes);
       mbarrier_arrive_expect_tx(&shared.inverse_ready[i], kBlockBytes + sizeof(DiagonalScratch));
@@ -246,9 +253,10 @@ __global__ void __launch_bounds__(32 * kMaxRows<kMode>, kMode == kNarrow ? 8 : 1
     failed = work.run();
 #pragma unroll 1
     for (int p = i + 1; global.needs_store(p); ++p) {
-      // Memory is busiest during the first columns, so the zeros trail the factorisation.
+      // Memory is busiest during the first columns, so the zeros trail the factorisation,
+      // unless they are slow to write.
       const int awaited = kInPairs && !second ? upper_rows - 1 : min(p + 1, rows - 1);
-      mbarrier_wait(&shared.inverse_ready[awaited], 0);
+      if (kWhole) mbarrier_wait(&shared.inverse_ready[awaited], 0);
       global.store(Block{}, p);
     }
   } else if constexpr (kInPairs) {

@@ -64,8 +64,9 @@ struct GlobalRow {
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
         float& entry = block.at(r, c);
-        if (c - r > ahead) entry = 0.0f;
-        else if (!kWhole) entry = row + r < n ? from[c] : on_diagonal(r, c);
+        const bool stored = c - r <= ahead && (kWhole || row + r < n);
+        if (!kWhole) entry = *(stored ? from + c : a - row * n);
+        if (!stored) entry = !kWhole && on_diagonal(r, c);
       }
     }
     return block;
