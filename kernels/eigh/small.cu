@@ -12,10 +12,10 @@ extern "C" int small_eigh_solve(const float* a, float* q, float* values, int64_t
   if (n <= 5) return start<5, 1, 1, 6>(problem);
   if (n <= 8) return start<8, 1, 1>(problem);
   if (n <= 9) return start<9, 1, 1, 7>(problem);
-  if (n <= 12) return start<12, 1, 1, 5>(problem);
+  if (n <= 12) return start<12, 1, 1, 8>(problem);
   if (n <= 16) return start<16, 1, 1>(problem);
   if (leaves_card_idle(problem)) return start<32, 4, 1>(problem);
   if (n <= 18) return start<18, 1, 1, 7>(problem);
-  if (n <= 24) return start<24, 1, 1, 4>(problem);
+  if (n <= 24) return start<24, 1, 1, 5>(problem);
   return start<32, 1, 1>(problem);
 }

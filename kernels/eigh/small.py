@@ -8,17 +8,27 @@ from ..common.source import cuda_source
 
 SMALL_MAX_ORDER = 64
 
+# For a few orders more, one launch beats the pipeline from the batch that fills an H100's 132
+# multiprocessors to two waves of three matrices on each. There the pipeline would double the time.
+_BRIDGE_MAX_ORDER = 68
+_BRIDGE_BATCHES = range(132 + 1, 6 * 132 + 1)
+
 # Three units, so that they build side by side.
 _UP_TO_32 = Library(cuda_source(__file__, "small.cu"))
 _UP_TO_48 = Library(cuda_source(__file__, "small_medium.cu"))
 _FROM_49 = Library(cuda_source(__file__, "small_wide.cu"))
 
 
+def is_small(batch: int, n: int) -> bool:
+    """Whether solve_small should take this shape."""
+    return n <= SMALL_MAX_ORDER or (n <= _BRIDGE_MAX_ORDER and batch in _BRIDGE_BATCHES)
+
+
 def solve_small(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the eigenvectors, in columns, and the ascending eigenvalues of each matrix.
 
-    `a` is contiguous float32 (batch, n, n), not empty, with n up to SMALL_MAX_ORDER. Only its lower
-    triangle is read. A matrix with NaN or Inf there gives NaN throughout, for itself alone.
+    `a` is contiguous float32 (batch, n, n), not empty, with n up to 68. Only its lower triangle is
+    read. A matrix with NaN or Inf there gives NaN throughout, for itself alone.
     """
     batch, n, _ = a.shape
     q, values = empty_matrices(a, batch, n, n), empty_values(a, batch, n, torch.float32)

@@ -4,8 +4,7 @@
 extern "C" int small_eigh_solve(const float* a, float* q, float* values, int64_t batch, int n) {
   using namespace small_eigh;
   const Problem<float> problem{a, q, values, batch, n};
-  if (n <= 36 && leaves_card_idle(problem)) return start<36, 1, 1, 3>(problem);
-  if (n <= 36) return start<36, 1, 1, 7>(problem);
+  if (n <= 36) return start<36, 1, 1, 3>(problem);
   if (n <= 42) return start<42, 1, 1, 3>(problem);
   return start<48, 1, 1, 2>(problem);
 }

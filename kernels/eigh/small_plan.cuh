@@ -22,7 +22,7 @@ struct Plan {
   static constexpr int kThreads = N * kProbes, kRowThreads = N * kParts;
   static constexpr int kSlots = N / kParts;
   using Threads = Team<kThreads, kPacked>;
-  static_assert(N % kParts == 0 && 4 * kProbes <= N && N <= 128);
+  static_assert(N % kParts == 0 && 4 * kProbes <= N && N < 128);
 
   // With more probes than parts the plan is for latency: the reduction is unrolled, and a second
   // warp follows it, multiplying the reflectors together. Loops drop kStage slots at a time.

@@ -1,4 +1,4 @@
-// The whole eigendecomposition A = Q diag(values) Q^H of Hermitian matrices up to 64 x 64, real or
+// The whole eigendecomposition A = Q diag(values) Q^H of Hermitian matrices up to 68 x 68, real or
 // complex, in one launch. A team of threads owns a matrix from load to store (small_plan.cuh).
 //
 //   1. Read one triangle, and scale by a power of two.

@@ -4,7 +4,7 @@ import pytest
 import torch
 from eigh_matrices import hard_matrices
 
-from popkit.kernels.eigh.small import SMALL_MAX_ORDER, solve_small
+from popkit.kernels.eigh.small import is_small, solve_small
 from popkit.reference import eigh
 
 
@@ -19,7 +19,7 @@ def assert_within_half(a, output):
     assert (output[1].diff() >= 0).all()
 
 
-@pytest.mark.parametrize("n", [1, 2, 4, 5, 8, 9, 12, 16, 17, 32, 33, 42, 48, SMALL_MAX_ORDER])
+@pytest.mark.parametrize("n", [1, 2, 4, 5, 8, 9, 12, 16, 17, 32, 33, 42, 48, 64, 65, 68])
 def test_every_family(device, n):
     a = torch.cat(
         [
@@ -31,14 +31,14 @@ def test_every_family(device, n):
     assert_within_half(a, solve_small(a))
 
 
-@pytest.mark.parametrize("n", [3, 5, 8, 9, 21, 32, 35, 63])
+@pytest.mark.parametrize("n", [3, 5, 8, 9, 21, 32, 35, 63, 67])
 def test_structured_matrices(device, n):
     a = torch.stack(list(hard_matrices(n).values())).to(device)
     assert_within_half(a, solve_small(a))
 
 
 def test_every_order(device):
-    for n in range(1, SMALL_MAX_ORDER + 1):
+    for n in filter(lambda n: is_small(600, n), range(1, 100)):
         a = eigh.generate_input(3, n, 1, n, "mixed", device=device)
         assert_within_half(a, solve_small(a))
 
@@ -49,7 +49,7 @@ def test_a_batch_too_large_for_a_block_each(device, n):
     assert_within_half(a, solve_small(a))
 
 
-@pytest.mark.parametrize("n", [3, 32, 50])
+@pytest.mark.parametrize("n", [3, 32, 50, 68])
 def test_a_diagonal_matrix_is_exact_across_the_whole_range(device, n):
     entries = torch.logspace(-44, 38, n, dtype=torch.float64).float() * (-1) ** torch.arange(n)
     q, values = solve_small(torch.diag(entries)[None].to(device))
@@ -58,7 +58,7 @@ def test_a_diagonal_matrix_is_exact_across_the_whole_range(device, n):
     assert torch.equal(q[0].cpu(), torch.eye(n)[:, order])
 
 
-@pytest.mark.parametrize("n", [4, 12, 32])
+@pytest.mark.parametrize("n", [4, 5, 12, 32, 68])
 def test_gaps_either_side_of_the_switch_to_ql(device, n):
     spectra = torch.linspace(-1, 1, n).repeat(24, 1)
     spectra[:, 1::2] = spectra[:, ::2] + torch.logspace(-7, -3, 24)[:, None]
@@ -68,7 +68,7 @@ def test_gaps_either_side_of_the_switch_to_ql(device, n):
     assert_within_half(a, solve_small(a))
 
 
-@pytest.mark.parametrize("n", [5, 9, 11, 18, 23, 36, 41, 47, 55])
+@pytest.mark.parametrize("n", [5, 9, 11, 18, 23, 36, 41, 47, 55, 66])
 def test_matrices_that_share_a_block_do_not_affect_each_other(device, n):
     """The neighbours take the pass in double, QL or no method at all, behind the same barriers."""
     dense = eigh.generate_input(6 * multiprocessors(device) + 1, n, 1, n, device=device)
