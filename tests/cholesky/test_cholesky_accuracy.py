@@ -64,6 +64,13 @@ def test_every_family_at_full_size(batch, n, family, device):
     require_half_the_gate([make_matrix(family, n, cond, device) for cond in CONDS], batch)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [9216, 9217])
+def test_every_family_where_library_products_take_over(n, device):
+    for family in FAMILIES:
+        require_half_the_gate([make_matrix(family, n, cond, device) for cond in (0, 4)], batch=1)
+
+
 @pytest.mark.parametrize(("batch", "n"), PATHS)
 def test_kernel_matrices_with_little_jitter(batch, n, device):
     """Multiplying by the inverses of their diagonal blocks, unrefined, breaks down on these."""

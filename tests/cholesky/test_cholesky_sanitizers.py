@@ -4,7 +4,7 @@ import pytest
 import torch
 from cholesky_inputs import SMALL_PATHS, make_matrix
 
-SHAPES = [*SMALL_PATHS, (70, 144), (2, 448), (2, 451), (19, 448)]
+SHAPES = [*SMALL_PATHS, (70, 144), (2, 451), (2, 448)]
 
 
 def make_inputs():
@@ -28,5 +28,6 @@ if __name__ == "__main__":
 
     for a in make_inputs():
         custom_kernel(a.cuda())
-    factor_tiled(a[:3].cuda(), plan_tiles(3, a.shape[1])._replace(width=3))  # Panels, as when huge.
+    # The build and the panels that much larger matrices get.
+    factor_tiled(a.cuda(), plan_tiles(*a.shape[:2])._replace(width=3, blocks_per_sm=2))
     torch.cuda.synchronize()
