@@ -58,7 +58,7 @@ def test_a_diagonal_matrix_is_exact_across_the_whole_range(device, n):
     assert torch.equal(q[0].cpu(), torch.eye(n)[:, order])
 
 
-@pytest.mark.parametrize("n", [4, 5, 12, 32, 68])
+@pytest.mark.parametrize("n", [4, 12, 18, 32, 68])
 def test_gaps_either_side_of_the_switch_to_ql(device, n):
     spectra = torch.linspace(-1, 1, n).repeat(24, 1)
     spectra[:, 1::2] = spectra[:, ::2] + torch.logspace(-7, -3, 24)[:, None]
