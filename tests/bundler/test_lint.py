@@ -157,6 +157,13 @@ def test_compile_names_the_source_line_of_an_error(tmp_path, popkit, monkeypatch
     assert "compile error: kernels/multiply.cu(3): error" in result.stdout
 
 
+@needs_nvcc
+def test_compiling_for_a_card_that_the_board_lacks_passes(popkit):
+    popkit("new", "eigh", ".")
+    result = popkit("lint", "--compile-for", "H100", "submissions/eigh.py")
+    assert result.exit_code == 0 and "for sm_90a" in result.stdout
+
+
 def test_spills_are_read_from_the_compilers_report():
     log = (
         "ptxas info    : Compiling entry function 'k' for 'sm_90a'\n"

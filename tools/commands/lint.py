@@ -1,5 +1,6 @@
 """`popkit lint`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -8,6 +9,7 @@ from rich.console import Console
 from popkit.harness.runs import BUILD_LIMIT
 from popkit.tools.cli import EXIT_FAILED
 from popkit.tools.findings import print_findings
+from popkit.tools.hosted import ARCHITECTURES
 from popkit.tools.linter.compile import Build, compile_upload
 from popkit.tools.linter.finding import accepted
 from popkit.tools.linter.request import read_upload
@@ -30,6 +32,11 @@ _COMPILE_SECONDS = 5 * BUILD_LIMIT
     is_flag=True,
     help="Also run FILE, to build its CUDA for the header's GPU. Needs nvcc, but no card.",
 )
+@click.option(
+    "--compile-for",
+    type=click.Choice(list(ARCHITECTURES)),
+    help="As --compile, for a GPU that need not be on the board's list.",
+)
 @json_option
 def command(
     file: Path,
@@ -37,6 +44,7 @@ def command(
     problem: Path | None,
     gpu: str | None,
     build_too: bool,
+    compile_for: str | None,
     json_path: str | None,
 ) -> None:
     """Would the platform accept FILE?
@@ -45,11 +53,12 @@ def command(
     KernelGuard, offline and without running the file.
     """
     upload = read_upload(file, leaderboard, gpu, problem)
+    build_too = build_too or compile_for is not None
     findings, build, out = lint_upload(upload), None, console(json_path)
     if build_too and not any(f.severity == "error" and f.rule in _CANNOT_RUN for f in findings):
         with progress() as say:
             say(f"building {file}")
-            build = compile_upload(upload, _COMPILE_SECONDS)
+            build = compile_upload(replace(upload, gpu=compile_for or upload.gpu), _COMPILE_SECONDS)
         _print_build(out, build)
         findings += build.findings
     print_findings(out, file, findings)
