@@ -29,6 +29,7 @@ namespace {
 // distances from its own (from the later stages). They are measured on structured matrices, the
 // worst known, whose first part grows with the number of times that the reduction rounds them.
 constexpr float kReductionError = 1.25e-3f, kVectorError = 7e-4f, kMeasuredOrder = 512;
+constexpr float kSteepOrder = 2048;  // Beyond this, that part was seen to grow faster still.
 // A matrix with few large eigenvalues may have equal rows, whose rounding errors add up instead of
 // cancelling. Then it is at most about n times this multiple of the largest over the effective
 // rank.
@@ -83,7 +84,8 @@ __device__ __forceinline__ void screen(const Batch& batch, int matrix) {
   const float mean = warp_sum(sum) / n, mean_square = warp_sum(squares) / n;
   const float reach = fmaxf(mean - lowest, highest - mean);
   const float distance = sqrtf(fmaxf(reach * reach + mean_square - mean * mean, 0.0f));
-  const float reduction = kReductionError * sqrtf(mean_square * fmaxf(n / kMeasuredOrder, 1.0f));
+  const float growth = sqrtf(fmaxf(n / kMeasuredOrder, 1.0f)) * fmaxf(n / kSteepOrder, 1.0f);
+  const float reduction = kReductionError * growth * sqrtf(mean_square);
   const float largest = fmaxf(-lowest, highest), rank = n * mean_square / (largest * largest);
   const float coherent = kCoherentError * sqrtf(n) * largest / rank;
   if (threadIdx.x % 32 != 0) return;
