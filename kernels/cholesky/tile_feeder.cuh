@@ -15,6 +15,7 @@
 #include "pivots.cuh"
 #include "tile_io.cuh"
 
+constexpr int kWorkers = 32 * kTileBlocks;
 constexpr int kChunkPlanes = kTilePlanes<1>;  // A whole tile in one part, half a tile in two.
 constexpr int kSlotPlanes = kSources * kChunkPlanes;
 // More would leave the L1 cache too small to hold a task's loads of A while they are on their way.
@@ -40,10 +41,10 @@ struct Mailbox {
     if (lane_index() > 0) return;
     split_panel = split;
     for (int i = 0; i < kStages; ++i)
-      mbarrier_init(&full[i], 1), mbarrier_init(&empty[i], kTileBlocks);
-    for (uint64_t& strip : strips) mbarrier_init(&strip, 1);
+      mbarrier_init(&full[i], 1), mbarrier_init(&empty[i], kWorkers);
+    for (uint64_t& strip : strips) mbarrier_init(&strip, 32);
     mbarrier_init(&posted, 1);
-    mbarrier_init(&solved, kTileBlocks), mbarrier_init(&finished, kTileBlocks);
+    mbarrier_init(&solved, kWorkers), mbarrier_init(&finished, kWorkers);
     mbarrier_init_fence();
   }
 };
@@ -151,11 +152,10 @@ class Feeder {
       await_progress(panel_.row_progress(task.matrix, task.wave - 1), panel_.first + task.wave);
     if (lane == 0) {
       constexpr int kBytes = kPacketPlanes<kParts> * kPlaneBytes;
-      mbarrier_arrive_expect_tx(&box_.strips[0], kBytes);
+      mbarrier_expect_tx(&box_.strips[0], kBytes);
       bulk_load(box_.slots[phases_.slot], packet, kBytes, &box_.strips[0]);
-    } else if (lane < kTileBlocks) {
-      mbarrier_arrive(&box_.strips[lane]);
     }
+    for (uint64_t& strip : box_.strips) mbarrier_arrive(&strip);
   }
 
   // A strip is its own flag, so the task works on the first while the later ones are computed.
@@ -184,7 +184,7 @@ class Feeder {
 #pragma unroll
       for (int i = 0; i < kPlanes; ++i)
         if (i >= begin && i < end) to[i * kPlane] = words[i];
-      warp_arrive(&box_.strips[strip]);
+      mbarrier_arrive(&box_.strips[strip]);
     }
   }
 

@@ -3,7 +3,6 @@
 #pragma once
 #include "tile_feeder.cuh"
 
-constexpr int kWorkers = 32 * kTileBlocks;
 constexpr int kWorkersBarrier = 1;
 
 // One of the four warps that compute. It holds block row `warp` of each of its task's tiles.
@@ -35,7 +34,7 @@ class Workplace {
 #pragma unroll
       for (int k = 0; k < kChunkPlanes; k += kStripPlanes) step(planes + k);
       fence_proxy_async();  // Or the next bulk copy could overtake a load that is still queued.
-      warp_arrive(&box_.empty[phases_.slot]);
+      mbarrier_arrive(&box_.empty[phases_.slot]);
       phases_.next_slot();
     }
   }

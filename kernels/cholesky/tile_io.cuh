@@ -6,7 +6,6 @@
 #pragma once
 #include <type_traits>
 
-#include "../common/copy.cuh"
 #include "tile_plan.cuh"
 
 constexpr int kLevelExponent = 3;  // A levelled diagonal entry is at least 4 to this power.
@@ -16,22 +15,6 @@ constexpr float kLevelledPadding = 1 << 2 * kLevelExponent;
 __device__ __forceinline__ float levelling_scale(float diagonal) {
   if (!(diagonal > 0.0f && diagonal < INFINITY)) return NAN;
   return ldexpf(1.0f, kLevelExponent - (ilogbf(diagonal) >> 1));
-}
-
-// Brings a task's entries of A into the L2 cache. One warp calls.
-__device__ __forceinline__ void prefetch_tiles(const Panel& panel, const Task& task) {
-  constexpr int kLineFloats = 32;
-  const int top = (panel.first + task.row) * kTileSide;
-  const int bottom = min(top + (task.sources() - 1) * kTileSide, panel.n);
-  const int left = (panel.first + max(task.wave - 1, 0)) * kTileSide;
-  const int right = left + (1 + task.diagonal) * kTileSide;
-#pragma unroll 1
-  for (int row = top + lane_index(); row < bottom; row += 32) {
-    const float* const from = panel.a + task.matrix * panel.entries + int64_t(row) * panel.n;
-#pragma unroll
-    for (int column = left; column < left + 2 * kTileSide; column += kLineFloats)
-      if (column < right && column <= row) prefetch_l2(from + column);
-  }
 }
 
 // Unaligned rows are moved a lane to a column, so that memory sees whole sectors. They change

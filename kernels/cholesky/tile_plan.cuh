@@ -81,10 +81,9 @@ struct Panel {
   __device__ int rows() const { return tiles - first; }
 
   // Whether the next wave polls this column's tiles, which saves a fence and two trips to memory.
-  // The first columns of the first panel are marked before any task starts.
   template <int kParts>
   __device__ bool is_polled(int column) const {
-    return kParts == 1 && urgent > 0 && (column >= kMarkAhead || first == 0);
+    return kParts == 1 && urgent > 0 && column >= kMarkAhead;
   }
 
   __device__ int tiles_above(int row) const {

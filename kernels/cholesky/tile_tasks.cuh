@@ -140,7 +140,7 @@ class Worker : Workplace<kParts> {
       keep(x[0][strip], kept[0], strip);
       if (second) keep(x[1][strip], kept[1], strip);
     }
-    warp_arrive(&box_.solved);
+    mbarrier_arrive(&box_.solved);
     store_tile(x[0], task_.row);
     if (second) store_tile(x[1], task_.row + 1);
   }
@@ -182,7 +182,8 @@ class Worker : Workplace<kParts> {
     }
     factor_tile(tile, minus_diagonal, outlet);
     fence_proxy_async();
-    warp_arrive(&box_.finished);
+    mbarrier_arrive(&box_.finished);
+    __syncwarp();  // Stores may use the scratch that other lanes have been reading.
     corner.template store<true>(tile);
     if (task_.wave == 0) return;
     if constexpr (kParts == 2) {  // Read again, so that the pivots could have the registers.
@@ -215,7 +216,7 @@ class Worker : Workplace<kParts> {
       add_strip(tile, x[0][strip], planes);
       keep(x[0][strip], kept, strip);
     }
-    warp_arrive(&box_.solved);
+    mbarrier_arrive(&box_.solved);
   }
 
   // Replaces the tile by its factor, and sends the packet as it grows. While the loop runs, tile[0]

@@ -26,7 +26,7 @@ __device__ __forceinline__ void mark_packets(const Panel& panel, int planes) {
     mark_unwritten(panel.packets + i);
 }
 
-// Finds the scales, clears the counters, and marks what the first tasks will poll as unwritten.
+// Finds the scales, clears the counters, and marks the packets as unwritten.
 __device__ __forceinline__ void prepare(const Panel& panel, Counters counters, bool one_part) {
   // Neighbouring warps go to different SMs, since few rows may have to be read.
   const int64_t start = (threadIdx.x / 32 * gridDim.x + blockIdx.x) * 32 + lane_index();
@@ -40,13 +40,6 @@ __device__ __forceinline__ void prepare(const Panel& panel, Counters counters, b
   const int64_t back = step - 1 - start;
   for (int64_t i = back; i < counters.count; i += step) counters.start[i] = 0;
   mark_packets(panel, one_part ? kPacketPlanes<1> : kPacketPlanes<2>);
-  if (!one_part || !panel.is_polled<1>(0)) return;
-  for (int i = gridDim.x - 1 - blockIdx.x; i < panel.batch * panel.tiles; i += gridDim.x) {
-    const int row = i % panel.tiles, marked = min(min(row, panel.width), kMarkAhead);
-    uint4* const words = panel.history_tile<1>(i / panel.tiles, row, 0);
-    for (int j = threadIdx.x; j < marked * kTilePlanes<1> * kPlane; j += kWorkers)
-      mark_unwritten(words + j);
-  }
 }
 
 template <int kParts, bool kAligned>
@@ -84,12 +77,7 @@ factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Pane
              Counters counters) {
   if (threadIdx.x >= kWorkers) dynamic_smem<Mailbox>()->initialise(split);
   if (rounded.first == 0) {
-    if (threadIdx.x >= kWorkers) {
-      const Task task = Schedule(rounded, rounded.batch).locate(blockIdx.x);
-      if (task.matrix >= 0) prefetch_tiles(rounded, task);
-    } else {
-      prepare(rounded, counters, split.redoing);
-    }
+    if (threadIdx.x < kWorkers) prepare(rounded, counters, split.redoing);
     cooperative_groups::this_grid().sync();
   } else {
     __syncthreads();
