@@ -15,7 +15,7 @@ from .divide import solve_tridiagonal
 from .orthonormalize import orthonormalize
 from .reduce import tridiagonalize
 from .refine import refine
-from .small import SMALL_MAX_ORDER, solve_small
+from .small import is_small, solve_small
 from .survey import settle, survey
 
 # The gates grow with n faster than rounding errors do. Below this, even dense matrices would need
@@ -49,7 +49,7 @@ def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     batch, n, _ = data.shape
     if not (batch and n):
         return data.new_empty(batch, n, n), data.new_empty(batch, n)
-    if n <= SMALL_MAX_ORDER:
+    if is_small(batch, n):
         return solve_small(data.contiguous())
     if n <= MAX_ORDER:
         return solve_large(data.contiguous(), n <= PRECISE_MAX_ORDER)
