@@ -19,6 +19,7 @@
 #include "../common/sync.cuh"
 #include "diagonal.cuh"
 #include "onchip_io.cuh"
+#include "rescue.cuh"
 
 namespace {
 
@@ -265,17 +266,14 @@ __global__ void __launch_bounds__(32 * kMaxRows<kMode>, kMode == kNarrow ? 8 : 1
     __syncwarp();
   }
 
-  // The first of a pair stays until its copies have landed, and its stores precede any NaN.
+  // The first of a pair stays until its copies have landed, and its stores precede a rescue.
   if (kInPairs) {
     if (second) cluster_arrive_relaxed();
     else cluster_arrive();
     cluster_wait();
   }
-  if (__syncthreads_or(failed && i + 1 == rows)) {
-#pragma unroll 1
-    for (int at = threadIdx.x; at < n * n; at += blockDim.x)
-      if (at % n <= at / n) l[matrix + at] = NAN;
-  }
+  if (__syncthreads_or(failed && i + 1 == rows))
+    rescue(a + matrix, l + matrix, n, n, threadIdx.x, blockDim.x, [] { __syncthreads(); });
 }
 
 template <Mode kMode>

@@ -13,6 +13,7 @@
 #include "../common/copy.cuh"
 #include "../common/launch.cuh"
 #include "../common/warp.cuh"
+#include "rescue.cuh"
 
 namespace {
 
@@ -143,11 +144,12 @@ __global__ void __launch_bounds__(32 * kTinyWarps, kSize <= 32 ? 8 : 4)
   cp_async_wait_all();
   __syncwarp();
 
-  if (!factor_in_group<kSize, kLanes, Layout::kRowStride>(matrix, own, n))
-#pragma unroll 1
-    for (int row = own; row < n; row += kLanes)
-#pragma unroll 1
-      for (int k = 0; k <= row; ++k) matrix[row * Layout::kRowStride + k] = NAN;
+  const bool positive = factor_in_group<kSize, kLanes, Layout::kRowStride>(matrix, own, n);
+  if (!positive && lane / kLanes < count) {
+    const unsigned group = ((1u << kLanes) - 1) << (lane - own);
+    rescue(a + (first + lane / kLanes) * n * n, matrix, n, Layout::kRowStride, own, kLanes,
+           [&] { __syncwarp(group); });
+  }
   __syncwarp();
 
   Layout::template for_each_piece<kFull>(l + first * n * n, count, n, [&](float* to, int at, bool) {

@@ -116,3 +116,19 @@ def test_a_solve_with_the_factor_is_accurate(batch, n, device):
         # Small matrices always get fp32 accuracy; large ones where their pivots ask for it.
         floor = 1e-3 if n <= ONCHIP_LIMIT else 1e-2
         assert solve_error(factor, exact, right_side) < max(10 * torch_error, floor), case
+
+
+@pytest.mark.parametrize(
+    ("batch", "n"), [(60, 7), (60, 29), (60, 40), (30, 64), (4, 144), (48, 290)]
+)
+def test_pivots_lost_to_rounding_are_rescued(batch, n, device):
+    """The last pivot is put just above zero, so that float32 fails on many of these."""
+    a = cholesky.generate_input(batch, n, 2, n, "dense", device="cpu")
+    last = torch.linalg.cholesky(a.double())[:, -1, -1] ** 2
+    exact = a[:, -1, -1] - last
+    a[:, -1, -1] = torch.nextafter(exact.float(), torch.tensor(torch.inf))
+    assert not torch.linalg.cholesky_ex(a.double()).info.any()
+    a = a.to(device)
+    factor = custom_kernel(a)
+    assert cholesky.check(a, factor).passed
+    assert not factor.triu(1).any()
