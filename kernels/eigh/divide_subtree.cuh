@@ -21,14 +21,15 @@ __device__ __forceinline__ float faint_pole(int row) { return kFarPole + 16.0f *
 
 // The warps of one node, a thread a row.
 struct NodeCrew {
-  int first_of_warp, size, barrier;
+  int first_of_warp;
+  uint64_t* barrier;
 
   template <class Body>
   __device__ __forceinline__ void for_each(int count, Body body) const {
     if (first_of_warp < count) body(first_of_warp + threadIdx.x % 32);
   }
 
-  __device__ __forceinline__ void sync() const { barrier_sync(barrier, size); }
+  __device__ __forceinline__ void sync() const { mbarrier_meet(barrier); }
   __device__ __forceinline__ void publish(float* place, float value) const { *place = value; }
 };
 
@@ -165,12 +166,16 @@ __global__ void __launch_bounds__(kSubtreeRows, kSplit ? 1 : 2)
   const SubtreeLayout<kSplit> layout(level);
   Eigenpair* pairs = layout.pairs();
 
-  // Down the tree to the warp's leaf.
+  // Down the tree to the warp's leaf. A node's barrier goes by the leaf at its middle.
+  __shared__ uint64_t barriers[kSubtreeRows / kLeafRows];
   int height = 0, index = top_index;
   for (TreeNode node = top; node.end - node.begin > kLeafRows;) {
+    if (row + threadIdx.x % 32 == node.middle)
+      mbarrier_init(barriers + warp_row / kLeafRows, node.end - node.begin);
     index = 2 * index + (row >= node.middle);
     node = TreeLevel{t.rows, level.depth + ++height}.node(index);
   }
+  __syncthreads();
   auto& leaf_scratch = *reinterpret_cast<LeafScratch*>(layout.vectors(1, warp_row).planes[0]);
   const float scale = solve_leaf(d, e, t.n, row + threadIdx.x % 32, leaf_scratch, pairs + warp_row,
                                  layout.vectors(height, warp_row), (level.depth + height) & 1);
@@ -180,7 +185,7 @@ __global__ void __launch_bounds__(kSubtreeRows, kSplit ? 1 : 2)
   while (height-- > 0) {
     const TreeNode node = TreeLevel{t.rows, level.depth + height}.node(index /= 2);
     const int begin = node.begin - top.begin, size = node.end - node.begin;
-    const NodeCrew crew{warp_row - begin, size, (node.middle - top.begin) / kLeafRows};
+    const NodeCrew crew{warp_row - begin, barriers + (node.middle - top.begin) / kLeafRows};
     const Children children{pairs + begin, node.middle - node.begin, size,
                             e[node.middle - 1] * scale};
     MergeScratch s(pairs + layout.rows, layout.rows, begin);
