@@ -74,6 +74,10 @@ def run_benchmarks(
         run.score = score(board, run.cases)
         if any(case.stats and case.stats.err > _UNSTEADY * case.stats.mean for case in run.cases):
             run.notes.append("Some samples vary widely; is another process using the card?")
+        if any(case.stats and max(case.shares.values(), default=0) > 1 for case in run.cases):
+            run.notes.append(
+                "This baseline exceeds a gate in some cases. It is timed all the same."
+            )
         run.finish()
     return runs
 
@@ -140,6 +144,7 @@ def _time_ranked(
             clock.case_limit(board.timeouts.ranked),
             spec=with_secret(case.spec, run.secret),
             first_seed_offset=board.timing.first_seed_offset,
+            gated=not worker.submission.is_baseline,
             **plan,
         )
 
@@ -170,6 +175,7 @@ def _time_in_turns(
                 clock.case_limit(),
                 spec=with_secret(case.spec, secret),
                 first_seed_offset=worker.board.timing.first_seed_offset,
+                gated=not worker.submission.is_baseline,
             )
             case.accept(found)
     samples: dict[Worker, list[float]] = {worker: [] for worker, _ in group}

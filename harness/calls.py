@@ -1,5 +1,6 @@
 """Calling the kernel as the board does, and checking what it did. Runs in the child."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -49,9 +50,16 @@ def require_pass(verdict: Verdict, shares: dict[str, float] | None = None) -> No
 
 
 def check_calls(
-    session: Session, originals: Sequence[Any], given: Sequence[Any], outputs: Sequence[Any]
+    session: Session,
+    originals: Sequence[Any],
+    given: Sequence[Any],
+    outputs: Sequence[Any],
+    gated: bool = True,
 ) -> dict[str, float]:
-    """Check calls that were all made before any was looked at. Returns the worst shares."""
+    """Check calls that were all made before any was looked at. Returns the worst shares.
+
+    Unless `gated`, a finite residual above its limit shows in those alone.
+    """
     addresses = [
         {t.data_ptr() for t in tensors(output) if type(t) is torch.Tensor and t.numel()}
         for output in outputs
@@ -72,17 +80,20 @@ def check_calls(
     for original, output in zip(originals, outputs, strict=True):
         verdict = session.reference.check(original, output)
         shares |= {gate: max(used, shares.get(gate, 0)) for gate, used in verdict.shares.items()}
-        require_pass(verdict, shares)
+        if gated or not 1 < verdict.shares.get(verdict.gate or "", 0) < math.inf:
+            require_pass(verdict, shares)
     return shares
 
 
-def call_and_check(session: Session, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+def call_and_check(
+    session: Session, inputs: Sequence[Any], gated: bool = True
+) -> tuple[list[Any], dict[str, Any]]:
     """Call the kernel on a clone of each input, then check. Returns the results and a report."""
     given = clone(inputs)
     card.synchronize()
     outputs, extra_bytes = card.with_peak_memory(lambda: [session.kernel(data) for data in given])
     card.synchronize()
-    shares = check_calls(session, inputs, given, outputs)
+    shares = check_calls(session, inputs, given, outputs, gated)
     return outputs, {"shares": shares, "extra_bytes": extra_bytes}
 
 

@@ -22,6 +22,8 @@ class Submission:
     source: bytes
     # The constants that were changed since it was read.
     settings: dict[str, str] = field(default_factory=dict)
+    # A baseline is only there to be timed, and a vendor's routine may exceed a gate's limit.
+    is_baseline: bool = False
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -19,7 +19,9 @@ _MAX_WARM_UPS = 4
 class Workload:
     """The inputs of one timed case. The same tensors go to the kernel in every repeat."""
 
-    def __init__(self, session: Session, spec: Spec, first_seed_offset: int) -> None:
+    def __init__(
+        self, session: Session, spec: Spec, first_seed_offset: int, gated: bool = True
+    ) -> None:
         def generate(k: int) -> Any:
             shift = first_seed_offset + _SEED_STEP * k
             return session.generate(
@@ -29,10 +31,10 @@ class Workload:
         first = generate(0)
         size = sum(tensor.nbytes for tensor in tensors(first))
         count = max(1, min(_MAX_INPUTS, _TARGET_BYTES // max(size, 1)))
-        self.session = session
+        self.session, self.gated = session, gated
         self.inputs = [first, *map(generate, range(1, count))]
         self.originals = clone(self.inputs)
-        self.outputs, self.first_check = call_and_check(session, self.originals)
+        self.outputs, self.first_check = call_and_check(session, self.originals, gated)
         self.warm_ups = 0
 
     def sample(self) -> float:
@@ -46,7 +48,7 @@ class Workload:
         return card.timed(calls) / len(inputs)
 
     def recheck(self) -> None:
-        check_calls(self.session, self.originals, self.inputs, self.outputs)
+        check_calls(self.session, self.originals, self.inputs, self.outputs, self.gated)
 
 
 def check_benchmark(session: Session, spec: Spec, first_seed_offset: int) -> dict[str, Any]:
@@ -55,10 +57,16 @@ def check_benchmark(session: Session, spec: Spec, first_seed_offset: int) -> dic
 
 
 def measure(
-    session: Session, spec: Spec, first_seed_offset: int, recheck: bool, repeats: int, limit: float
+    session: Session,
+    spec: Spec,
+    first_seed_offset: int,
+    gated: bool,
+    recheck: bool,
+    repeats: int,
+    limit: float,
 ) -> dict[str, Any]:
     """The ranked protocol. It stops at an error of 0.1%, or when the samples add up to `limit`."""
-    workload = Workload(session, spec, first_seed_offset)
+    workload = Workload(session, spec, first_seed_offset, gated)
     samples: list[float] = []
     start = time.monotonic()
     for _ in range(repeats):
@@ -73,10 +81,10 @@ def measure(
     return {**workload.first_check, "samples": samples}
 
 
-def prepare(session: Session, spec: Spec, first_seed_offset: int) -> dict[str, Any]:
+def prepare(session: Session, spec: Spec, first_seed_offset: int, gated: bool) -> dict[str, Any]:
     """Open a case of the quick protocol, whose samples the parent asks for in turns."""
     session.workload = None
-    session.workload = Workload(session, spec, first_seed_offset)
+    session.workload = Workload(session, spec, first_seed_offset, gated)
     return dict(session.workload.first_check)
 
 

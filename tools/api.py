@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -117,7 +118,7 @@ def bench(
     if baseline:
         if board.baseline is None:
             raise InputError(f"the board '{board.name}' has no baseline")
-        submissions.insert(0, Submission.read(board.baseline))
+        submissions.insert(0, replace(Submission.read(board.baseline), is_baseline=True))
     chosen = select_cases(board.benchmarks, cases, specs)
     if ranked and not cases and not specs:
         chosen = _ranked_cases(board)

@@ -112,3 +112,14 @@ def test_an_interrupt_keeps_the_finished_cases(project):
     result, found = popkit_json("bench", toy_submission(project / "a.py", 1e-6, result=stop))
     assert result.exit_code == 130 and not found["runs"][0]["passed"]
     assert "10.00 µs" in result.stderr and "Skipped 1: interrupted" in result.stderr
+
+
+def test_only_the_baseline_is_timed_past_a_gate(project):
+    slow = project / "slow.py"
+    slow.write_text(slow.read_text().replace("2 *", "2.5 *"))
+    good = toy_submission(project / "a.py", 1e-6)
+    result, found = popkit_json("bench", good, "--baseline", "--case", 0)
+    assert result.exit_code == 0 and "exceeds a gate" in result.stderr
+    assert found["comparisons"][0]["cases"][0]["speedup"] == pytest.approx(4)
+    result, found = popkit_json("bench", slow, "--case", 0)
+    assert result.exit_code == 1 and causes(found["runs"][0]) == ["wrong result"]
