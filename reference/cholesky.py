@@ -70,7 +70,7 @@ def cost(batch: int, n: int, cond: int, seed: int, case: str = "dense") -> Cost:
     require_integers(0, cond=cond)
     require_family(case, FAMILIES)
     size = 4 * batch * n * n
-    return Cost(size, size, traffic_bytes=size * 3 // 2, flops=batch * n**3 / 3, peak_factor=7)
+    return Cost(size, traffic_bytes=size * 3 // 2, flops=batch * n**3 / 3, peak_factor=7)
 
 
 def generate_input(

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Cost:
     input_bytes: int
-    output_bytes: int
     # Bytes that any solver must read and write.
     traffic_bytes: int
     # Arithmetic of the cheapest standard algorithm.

@@ -5,7 +5,7 @@ import torch
 from popkit.reference.cost import Cost
 from popkit.reference.draws import Draws, require_family, require_integers
 from popkit.reference.eigh_inputs import FAMILIES, draw_family
-from popkit.reference.gates import EPSILON, Gates, Verdict, norm1
+from popkit.reference.gates import EPSILON, Gates, Verdict, distance_from_orthonormal, norm1
 from popkit.task.eigh import input_t, output_t
 
 __all__ = ["FAMILIES", "check", "cost", "generate_input", "ref_kernel"]
@@ -19,7 +19,7 @@ def cost(batch: int, n: int, cond: int, seed: int, case: str = "dense") -> Cost:
     size = 4 * batch * n * n
     # Reduction to tridiagonal form and the back-transform; the tridiagonal solve may deflate away.
     flops = batch * (4 / 3 + 2) * n**3
-    return Cost(size, size + 4 * batch * n, traffic_bytes=size * 3 // 2, flops=flops)
+    return Cost(size, traffic_bytes=size * 3 // 2, flops=flops)
 
 
 def generate_input(
@@ -49,7 +49,6 @@ def check(data: input_t, output: object) -> Verdict:
         size = norm1(a)
         scaled = q * values.double().unsqueeze(-2)
         gates.bound("eigen", norm1((a @ q).sub_(scaled)), 200 * unit * size)
-        identity = torch.eye(n, dtype=q.dtype, device=q.device)
-        gates.bound("orthogonality", norm1((q.mT @ q).sub_(identity)), 100 * unit)
+        gates.bound("orthogonality", distance_from_orthonormal(q), 100 * unit)
         gates.bound("reconstruction", norm1((scaled @ q.mT).sub_(a)), 400 * unit * size)
     return gates.verdict

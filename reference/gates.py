@@ -104,3 +104,9 @@ def norm1(matrices: torch.Tensor) -> torch.Tensor:
     """The largest absolute column sum of each matrix."""
     sums: torch.Tensor = torch.linalg.vector_norm(matrices, 1, dim=-2)
     return sums.amax(-1)
+
+
+def distance_from_orthonormal(columns: torch.Tensor) -> torch.Tensor:
+    gram = columns.mH @ columns
+    gram.diagonal(dim1=-2, dim2=-1).sub_(1)
+    return norm1(gram)

@@ -4,13 +4,12 @@ import torch
 
 from popkit.reference.cost import Cost
 from popkit.reference.draws import Draws
-from popkit.reference.gates import Gates, Verdict, norm1
+from popkit.reference.gates import Gates, Verdict, distance_from_orthonormal, norm1
 from popkit.reference.spectral import (
     GATE_MULTIPLE,
     SPECTRA,
     Batch,
     Family,
-    distance_from_orthonormal,
     require_spec,
     widened,
     with_common_families,
@@ -58,10 +57,10 @@ def cost(
 ) -> Cost:
     """The least work of a case; refuses a spec that is not legal."""
     _, scalar = require_spec(FAMILIES, case, dtype, cond, batch=batch, n=n)
-    size, values = batch * n * n * scalar.itemsize, batch * n * scalar.to_real().itemsize
+    size = batch * n * n * scalar.itemsize
     # Reduction to tridiagonal form and the back-transform.
     flops = batch * (4 / 3 + 2) * n**3 * (4 if scalar.is_complex else 1)
-    return Cost(size, size + values, traffic_bytes=size * 3 // 2, flops=flops)
+    return Cost(size, traffic_bytes=size * 3 // 2, flops=flops)
 
 
 def generate_input(

@@ -6,7 +6,6 @@ from typing import Self
 import torch
 
 from popkit.reference.draws import Draws, require_family, require_integers
-from popkit.reference.gates import norm1
 from popkit.task.errors import InputError, suggest
 
 DTYPES = {
@@ -22,12 +21,6 @@ GATE_MULTIPLE = 16
 
 def widened(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float64)
-
-
-def distance_from_orthonormal(columns: torch.Tensor) -> torch.Tensor:
-    gram = columns.mH @ columns
-    gram.diagonal(dim1=-2, dim2=-1).sub_(1)
-    return norm1(gram)
 
 
 class Batch:

@@ -4,13 +4,12 @@ import torch
 
 from popkit.reference.cost import Cost
 from popkit.reference.draws import Draws
-from popkit.reference.gates import Gates, Verdict, norm1
+from popkit.reference.gates import Gates, Verdict, distance_from_orthonormal, norm1
 from popkit.reference.spectral import (
     GATE_MULTIPLE,
     SPECTRA,
     Batch,
     Family,
-    distance_from_orthonormal,
     require_spec,
     widened,
     with_common_families,
@@ -71,7 +70,7 @@ def cost(
     output = batch * k * ((m + n) * scalar.itemsize + scalar.to_real().itemsize)
     # Reduction to bidiagonal form and the two back-transforms.
     flops = batch * (8 * long - 4 / 3 * k) * k**2 * (4 if scalar.is_complex else 1)
-    return Cost(size, output, size + output, flops, peak_factor=12 + 6 * long / k)
+    return Cost(size, traffic_bytes=size + output, flops=flops, peak_factor=12 + 6 * long / k)
 
 
 def generate_input(

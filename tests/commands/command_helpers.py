@@ -63,7 +63,7 @@ def toy_project(folder):
         from popkit.reference.gates import Gates
 
         def cost(size, seed):
-            return Cost(4 * size, 4 * size, traffic_bytes=8 * size, flops=size)
+            return Cost(4 * size, traffic_bytes=8 * size, flops=size)
 
         def generate_input(size, seed):
             fake_card.log(f"generate {seed}")

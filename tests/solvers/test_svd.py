@@ -5,7 +5,8 @@ import torch
 
 from popkit.kernels.svd.entry import custom_kernel, svd
 from popkit.reference import svd as reference
-from popkit.reference.spectral import DTYPES, distance_from_orthonormal
+from popkit.reference.gates import distance_from_orthonormal
+from popkit.reference.spectral import DTYPES
 
 SHAPES = [(1, 1), (1, 4), (3, 3), (8, 5), (7, 8), (16, 9), (8, 32), (17, 17), (64, 3), (15, 33)]
 
