@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from popkit.kernels.common.builds import user_cache
+
 
 def process_folders() -> Iterator[Path]:
     return (entry for entry in Path("/proc").iterdir() if entry.name.isdigit())
@@ -30,8 +32,8 @@ def remove_stale_locks() -> None:
 
     A live build keeps its lock open, which tells the two apart.
     """
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or cache / "torch_extensions").resolve()
+    chosen = os.environ.get("TORCH_EXTENSIONS_DIR")
+    root = Path(chosen or user_cache() / "torch_extensions").resolve()
     if locks := {*root.glob("*/lock"), *root.glob("*/*/lock")}:
         for lock in locks - {path for entry in process_folders() for path in open_locks(entry)}:
             lock.unlink(missing_ok=True)

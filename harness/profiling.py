@@ -1,7 +1,5 @@
 """`popkit profile`: the launches inside `custom_kernel`, or Nsight Compute on just that range."""
 
-import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,6 +18,7 @@ from popkit.harness.runs import (
 )
 from popkit.harness.stage import Submission
 from popkit.harness.worker import Worker
+from popkit.kernels.common.builds import cuda_programs
 from popkit.task.board import Board
 from popkit.task.cases import Case
 from popkit.task.errors import InputError
@@ -28,8 +27,7 @@ _TRACING = "popkit.harness.tracing"
 
 
 def ncu_command(report: Path, launches: int) -> list[str]:
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    ncu = shutil.which("ncu") or shutil.which(toolkit / "bin" / "ncu")
+    ncu = next(cuda_programs("ncu"), None)
     if ncu is None:
         raise InputError("--ncu needs Nsight Compute, and ncu is not on PATH or in $CUDA_HOME/bin")
     return [

@@ -1,13 +1,13 @@
 """The compilers, packages and cards of this machine, found without importing torch."""
 
 import importlib.metadata
-import os
 import platform
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
+from popkit.kernels.common.builds import cuda_programs
 from popkit.kernels.common.headers import cutlass_include_dirs
 
 
@@ -23,12 +23,8 @@ def _output(*command: str | Path) -> str:
 
 def find_nvcc() -> Path | None:
     """NVIDIA's compiler; the emulator's stand-in for it is passed over."""
-    toolkit = f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"
-    for folder in (*os.get_exec_path(), toolkit):
-        nvcc = shutil.which("nvcc", path=folder)
-        if nvcc and "NVIDIA" in _output(nvcc, "--version"):
-            return Path(nvcc).absolute()
-    return None
+    compilers = cuda_programs("nvcc")
+    return next((nvcc for nvcc in compilers if "NVIDIA" in _output(nvcc, "--version")), None)
 
 
 def find_popcorn() -> str | None:

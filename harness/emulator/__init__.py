@@ -12,12 +12,11 @@ from typing import Any
 from popkit.harness.emulator.inline import emulate_load_inline
 from popkit.harness.emulator.toolchain import (
     RUNTIME_NAME,
-    build_once,
-    cache_folder,
     run_gxx,
     sanitizing,
 )
 from popkit.harness.emulator.translate import NOT_EMULABLE, NotEmulableError
+from popkit.kernels.common.builds import build_cache, build_once
 
 __all__ = [
     "NotEmulableError",
@@ -44,7 +43,7 @@ def _stand_in_folder() -> Path:
         path.write_text(script)
         path.chmod(0o755)
 
-    folder = cache_folder() / f"bin-{hashlib.sha256(script.encode()).hexdigest()[:16]}"
+    folder = build_cache("emulator") / f"bin-{hashlib.sha256(script.encode()).hexdigest()[:16]}"
     return build_once(folder / "nvcc", write).parent
 
 

@@ -19,12 +19,11 @@ from typing import Any
 from popkit.harness.emulator.toolchain import (
     HostCompilerError,
     build_library,
-    build_once,
-    cache_folder,
     fingerprint,
     host_link_options,
     sanitizing,
 )
+from popkit.kernels.common.builds import build_cache, build_once
 
 _MODULE = "torch.utils.cpp_extension"
 _HEADERS = Path(__file__).resolve().with_name("include")
@@ -59,7 +58,7 @@ def _build_cuda(extension: ModuleType, call: dict[str, Any]) -> Path:
             raise RuntimeError(f"Error building extension '{call['name']}': {error}") from None
 
     key = hashlib.sha256("\0".join([extension.torch.__version__, source, *options]).encode())
-    folder = cache_folder() / fingerprint(sanitizing())
+    folder = build_cache("emulator") / fingerprint(sanitizing())
     return build_once(folder / f"inline-{key.hexdigest()[:32]}.so", build)
 
 

@@ -1,6 +1,5 @@
 """Builds CUDA source for the CPU with the host's g++, against the emulator's runtime."""
 
-import fcntl
 import functools
 import hashlib
 import os
@@ -9,10 +8,11 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from popkit.harness.emulator.translate import NotEmulableError, translate
+from popkit.kernels.common.builds import build_cache, build_once
 
 RUNTIME_NAME = "libpopkit_emulator.so"
 
@@ -41,11 +41,6 @@ _GPU_NAME = re.compile(
 
 class HostCompilerError(Exception):
     """g++ has rejected the source. The message holds its diagnostics."""
-
-
-def cache_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("POPKIT_CACHE") or home / "popkit").resolve() / "emulator"
 
 
 def run_gxx(*arguments: str | Path) -> str:
@@ -94,18 +89,6 @@ def host_link_options(options: Sequence[str]) -> list[str]:
     return kept
 
 
-def build_once(target: Path, build: Callable[[Path], None]) -> Path:
-    """Unless `target` exists, have `build` write it in a scratch folder, and move it in place."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with target.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not target.exists():
-            with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-                build(Path(scratch, target.name))
-                Path(scratch, target.name).replace(target)
-    return target
-
-
 def runtime_library(sanitize: bool) -> Path:
     """The scheduler and its parts, built on first use."""
 
@@ -120,7 +103,7 @@ def runtime_library(sanitize: bool) -> Path:
             f"-Wl,-soname,{RUNTIME_NAME}",
         )
 
-    return build_once(cache_folder() / fingerprint(sanitize) / RUNTIME_NAME, build)
+    return build_once(build_cache("emulator") / fingerprint(sanitize) / RUNTIME_NAME, build)
 
 
 def build_library(

@@ -1,19 +1,19 @@
 """Builds CUDA units with nvcc, side by side and cached, and calls them through ctypes."""
 
 import ctypes
-import fcntl
+import functools
 import hashlib
 import os
 import re
-import shutil
 import subprocess
-import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import torch
+
+from .builds import build_cache, build_once, cuda_programs
 
 _BOARD_ARCH = "100a"
 _NVCC_FLAGS = ("-O3", "-std=c++17", "-shared", "-Xcompiler=-fPIC", "--expt-relaxed-constexpr")
@@ -47,12 +47,15 @@ class BuildError(RuntimeError):
     """nvcc is missing, or has rejected a unit."""
 
 
-def _find_nvcc() -> str:
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    nvcc = shutil.which("nvcc") or shutil.which(toolkit / "bin" / "nvcc")
-    if nvcc is None:
-        raise BuildError("nvcc is neither on PATH nor in $CUDA_HOME/bin: install the CUDA toolkit")
-    return str(nvcc)
+def _find_nvcc() -> Path:
+    if nvcc := next(cuda_programs("nvcc"), None):
+        return nvcc
+    raise BuildError("nvcc is neither on PATH nor in $CUDA_HOME/bin: install the CUDA toolkit")
+
+
+@functools.cache
+def _nvcc_version(nvcc: Path) -> str:
+    return subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=True).stdout
 
 
 def _arch_flags() -> list[str]:
@@ -62,33 +65,20 @@ def _arch_flags() -> list[str]:
     return [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in archs or [_BOARD_ARCH]]
 
 
-def _build_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("POPKIT_CACHE") or home / "popkit") / "kernels"
+def _start_build(source: str, flags: list[str]) -> Future[Path]:
+    """The unit's shared object, which is compiled unless an earlier build is on disk."""
+    nvcc = _find_nvcc()
+    key = hashlib.sha256("\0".join([_nvcc_version(nvcc), *flags, source]).encode()).hexdigest()
 
+    def build(output: Path) -> None:
+        unit = output.with_name("unit.cu")
+        unit.write_text(source, encoding="utf-8")
+        command = [str(nvcc), str(unit), "-o", str(output), *flags]
+        done = subprocess.run(command, capture_output=True, errors="replace", check=False)
+        if done.returncode:
+            raise BuildError(f"nvcc failed:\n{done.stdout}{done.stderr}")
 
-def _build_unit(nvcc: str, source: str, flags: list[str], folder: Path) -> Path:
-    """Return the unit's shared object, which is compiled unless an earlier build is on disk."""
-    version = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=True).stdout
-    key = hashlib.sha256("\0".join([version, *flags, source]).encode()).hexdigest()[:32]
-    target = folder / f"{key}.so"
-    if target.exists():
-        return target
-    folder.mkdir(parents=True, exist_ok=True)
-    # The system drops this lock with its process, so a killed build blocks nobody.
-    with target.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if target.exists():
-            return target
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            unit, built = Path(scratch, "unit.cu"), Path(scratch, "unit.so")
-            unit.write_text(source, encoding="utf-8")
-            command = [nvcc, str(unit), "-o", str(built), *flags]
-            done = subprocess.run(command, capture_output=True, errors="replace", check=False)
-            if done.returncode:
-                raise BuildError(f"nvcc failed:\n{done.stdout}{done.stderr}")
-            built.replace(target)
-    return target
+    return _compilers.submit(build_once, build_cache("kernels") / f"{key[:32]}.so", build)
 
 
 def _argument_types(source: str, name: str) -> list[Any]:
@@ -154,9 +144,7 @@ class Library:
         options += [f"-I{folder}" for folder in include_dirs]
         options += [f"-l{library}" for library in libraries]
         self._source = source
-        self._build = _compilers.submit(
-            _build_unit, _find_nvcc(), source + _STATUS_TEXT, options, _build_folder()
-        )
+        self._build = _start_build(source + _STATUS_TEXT, options)
         _pending_builds.append(self._build)
 
     def __getattr__(self, name: str) -> Callable[..., None]:

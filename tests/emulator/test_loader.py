@@ -113,6 +113,7 @@ def test_the_key_covers_source_flags_compiler_and_card(compiler, monkeypatch):
     assert [builds("a"), builds("a"), builds("b"), builds("a", flags=["-DX"])] == [1, 0, 1, 1]
     assert "code=sm_100a" in calls(compiler)[-1]
     (compiler / "version").write_text("2")
+    loader._nvcc_version.cache_clear()  # As in a new process.
     assert builds("a") == 1
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
@@ -147,7 +148,7 @@ def test_a_killed_build_blocks_nobody(compiler):
 
 
 def test_a_missing_compiler_is_named(monkeypatch):
-    monkeypatch.setattr(shutil, "which", lambda _: None)
+    monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
     with pytest.raises(BuildError, match="install the CUDA toolkit"):
         Library("a")
 
