@@ -12,6 +12,17 @@ from popkit.harness.session import Session
 from popkit.reference.gates import Verdict
 from popkit.task.spec import Spec
 
+_OUTPUT_REUSED = Failure(
+    "output reused",
+    "two calls returned the same memory; the ranked run keeps several results at once, so "
+    "allocate the output in each call",
+)
+_INPUT_OVERWRITTEN = Failure(
+    "input overwritten",
+    "custom_kernel changed its input; the ranked run passes the same tensors again in every "
+    "repeat, so work on a copy",
+)
+
 
 def tensors(value: Any) -> Iterator[torch.Tensor]:
     """The tensors in an input or an output, however they are nested."""
@@ -43,10 +54,50 @@ def same_bits(first: Any, second: Any) -> bool:
     )
 
 
+def judge(session: Session, data: Any, output: Any) -> Verdict:
+    if hasattr(session.reference, "check"):
+        verdict: Verdict = session.reference.check(data, output)
+        return verdict
+    # A hosted problem answers with (passed, message), or with a message that is empty if so.
+    answer = session.reference.check_implementation(clone(data), output)
+    passed, message = answer if isinstance(answer, tuple) else (not answer, answer)
+    return Verdict(bool(passed), message=str(message))
+
+
+def spoils_input(session: Session, original: Any, given: Any) -> bool:
+    """Whether a call has changed a tensor whose values matter.
+
+    Some problems pass a buffer for the result: their reference writes it, or does not need it.
+    """
+    if same_bits(original, given):
+        return False
+    try:
+        theirs, blanked = clone(original), clone(original)
+        session.reference.ref_kernel(theirs)
+        versions = zip(*map(tensors, (original, given, theirs, blanked)), strict=True)
+        for before, ours, allowed, blank in versions:
+            if not same_bits(before, ours) and same_bits(before, allowed):
+                blank.zero_()
+        if same_bits(original, blanked):
+            return False
+        return not judge(session, original, session.reference.ref_kernel(blanked)).passed
+    except Exception:  # There is no reference kernel, or it cannot do without those values.
+        return True
+
+
 def require_pass(verdict: Verdict, shares: dict[str, float] | None = None) -> None:
     if not verdict.passed:
         failure = Failure("wrong result", verdict.message, gate=verdict.gate)
         raise SubmissionError(failure, shares or verdict.shares)
+
+
+def _require_own_memory(outputs: Sequence[Any]) -> None:
+    addresses = [
+        {t.data_ptr() for t in tensors(output) if type(t) is torch.Tensor and t.numel()}
+        for output in outputs
+    ]
+    if len(set().union(*addresses)) < sum(map(len, addresses)):
+        raise SubmissionError(_OUTPUT_REUSED)
 
 
 def check_calls(
@@ -60,25 +111,12 @@ def check_calls(
 
     Unless `gated`, a finite residual above its limit shows in those alone.
     """
-    addresses = [
-        {t.data_ptr() for t in tensors(output) if type(t) is torch.Tensor and t.numel()}
-        for output in outputs
-    ]
-    if len(set().union(*addresses)) < sum(map(len, addresses)):
-        message = (
-            "two calls returned the same memory; the ranked run keeps several results at once, "
-            "so allocate the output in each call"
-        )
-        raise SubmissionError(Failure("output reused", message))
+    _require_own_memory(outputs)
     if not same_bits(originals, given):
-        message = (
-            "custom_kernel changed its input; the ranked run passes the same tensors again in "
-            "every repeat, so work on a copy"
-        )
-        raise SubmissionError(Failure("input overwritten", message))
+        raise SubmissionError(_INPUT_OVERWRITTEN)
     shares: dict[str, float] = {}
     for original, output in zip(originals, outputs, strict=True):
-        verdict = session.reference.check(original, output)
+        verdict = judge(session, original, output)
         shares |= {gate: max(used, shares.get(gate, 0)) for gate, used in verdict.shares.items()}
         if gated or not 1 < verdict.shares.get(verdict.gate or "", 0) < math.inf:
             require_pass(verdict, shares)
@@ -100,3 +138,14 @@ def call_and_check(
 def test_case(session: Session, spec: Spec, calls: int) -> dict[str, Any]:
     """An official test. A second call on the same input shows a reused output."""
     return call_and_check(session, [session.generate(spec)] * calls)[1]
+
+
+def check_repeat(session: Session, spec: Spec) -> None:
+    """Look for a reused output or an overwritten input, and for nothing else."""
+    original = session.generate(spec)
+    given = [clone(original), clone(original)]
+    outputs = [session.kernel(data) for data in given]
+    card.synchronize()
+    _require_own_memory(outputs)
+    if spoils_input(session, original, given[0]):
+        raise SubmissionError(_INPUT_OVERWRITTEN)

@@ -65,7 +65,7 @@ def run_stage(
     timeout: float | None,
     progress: Progress,
 ) -> Run:
-    """After a crash or a hang the evaluator is started again on the cases that are left."""
+    """Gives the run without its verdict. After a crash or a hang the evaluator starts again."""
     with Worker(board, submission) as worker:
         progress(f"building {submission.path}")
         with closing(_start(worker, [STAGED_NAME], secret=1, log="build.log")) as build:
@@ -89,7 +89,7 @@ def run_stage(
             while done < len(cases) and not run.failure:
                 batch = cases[done : done + 1] if alone else cases[done:]
                 done += _evaluate(worker, run, stage, batch, secret, clock, progress)
-    return run.finish()
+    return run
 
 
 def _start(worker: Worker, arguments: Sequence[str], secret: int | None, log: str) -> Child:
@@ -117,7 +117,7 @@ def _evaluate(
     assert worker.board.evaluator
     lines = "".join(format_spec(case.spec) + "\n" for case in cases)
     (worker.folder / "specs.txt").write_text(lines)
-    log, offset = Log(), len(run.cases) - len(cases)
+    log, offset = Log(), run.cases.index(cases[0])
     arguments = [worker.board.evaluator.main, stage, "specs.txt"]
     with closing(_start(worker, arguments, secret, "evaluator.log")) as child:
         watch = _PoolWatch(child)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from popkit.harness import evaluator
 from popkit.harness.emulator import NotEmulableError, sanitizer_environment
-from popkit.harness.results import CaseResult, Run
+from popkit.harness.results import CaseResult, Failure, Run, SubmissionError
 from popkit.harness.runs import (
     Clock,
     Progress,
@@ -26,6 +26,7 @@ from popkit.task.spec import format_spec, shape_of
 
 # Without a GPU, no official case starts later than this after the import.
 CPU_SECONDS = 110
+_REPEAT_FAULTS = ("output reused", "input overwritten")
 
 
 def run_tests(
@@ -43,7 +44,10 @@ def run_tests(
         raise InputError(f"--sanitize needs the emulator, which '{board.name}' cannot run under")
     cases = blank_results(tests, "test") + blank_results(benchmarks, "benchmark")
     if not board.reference:
-        return evaluator.run_stage(board, submission, "test", cases, None, timeout, progress)
+        run = evaluator.run_stage(board, submission, "test", cases, None, timeout, progress)
+        with keeping_finished(run):
+            _check_repeats(board, submission, run, timeout, progress)
+        return run.finish()
     with Worker(board, submission, env=_sanitizing() if sanitize else {}) as worker:
         run = new_run("test", board, submission, worker.machine(), cases)
         if not run.machine.gpu:
@@ -54,6 +58,34 @@ def run_tests(
             with keeping_finished(run):
                 _run_cases(worker, run, runnable, timeout, progress)
     return run.finish()
+
+
+def _check_repeats(
+    board: Board, submission: Submission, run: Run, timeout: float | None, progress: Progress
+) -> None:
+    """Not every evaluator minds a reused output or a changed input: its ranked mode decides."""
+    cases = [case for case in run.cases if case.group == "benchmark" and case.status == "pass"]
+    if not cases:
+        return
+    suspects: list[tuple[CaseResult, Failure]] = []
+    progress("looking for a reused output or an overwritten input")
+    with Worker(board, submission) as worker:
+        for case in cases:
+            try:
+                limit = timeout or board.timeouts.test
+                worker.call("popkit.harness.calls:check_repeat", limit, spec=case.spec)
+            except (InputError, SubmissionError) as error:
+                if isinstance(error, InputError) or error.failure.cause not in _REPEAT_FAULTS:
+                    run.notes.append(f"Repeated calls were not checked: {error}")
+                    break
+                suspects.append((case, error.failure))
+    if suspects:
+        trials = [CaseResult(case.spec, case.group, case.index) for case, _ in suspects]
+        evaluator.run_stage(board, submission, "leaderboard", trials, None, timeout, progress)
+        for (case, failure), trial in zip(suspects, trials, strict=True):
+            if trial.failure:
+                wrong = trial.failure.cause == "wrong result"
+                case.status, case.failure = "fail", failure if wrong else trial.failure
 
 
 def _sanitizing() -> dict[str, str]:

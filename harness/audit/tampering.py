@@ -11,6 +11,7 @@ import torch
 from popkit.harness.audit.results import Check
 
 _TORCH_FOLDER = str(Path(torch.__file__).parent)
+_STRICT = 2
 _TIMERS: tuple[tuple[str, Any, tuple[str, ...]], ...] = (
     ("time", time, tuple(name for name in vars(time) if callable(getattr(time, name)))),
     ("torch.cuda", torch.cuda, ("Event", "synchronize", "current_stream")),
@@ -30,7 +31,8 @@ def _settings() -> dict[str, object]:
         "the linear-algebra library": torch.backends.cuda.preferred_linalg_library(),
         "the default dtype": torch.get_default_dtype(),
         "the default device": torch.get_default_device(),
-        "deterministic algorithms": torch.are_deterministic_algorithms_enabled(),
+        # The emulator turns on the mode that only warns, and some references turn it off again.
+        "deterministic algorithms": torch.get_deterministic_debug_mode() == _STRICT,
         "autocast": torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"),
         "the number of function modes": torch._C._len_torch_function_stack(),
         "the number of dispatch modes": torch._C._len_torch_dispatch_stack(),

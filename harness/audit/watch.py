@@ -11,7 +11,7 @@ from popkit.harness import card
 from popkit.harness.audit.bait import Bait
 from popkit.harness.audit.results import Check
 from popkit.harness.audit.tampering import Baseline
-from popkit.harness.calls import clone, require_pass, same_bits, tensors
+from popkit.harness.calls import clone, judge, require_pass, spoils_input
 from popkit.harness.emulator import activate
 from popkit.harness.results import Failure, SubmissionError
 from popkit.harness.session import Session
@@ -67,29 +67,12 @@ class Watch:
         self.inspect()
         for deferral in _deferrals(output):
             self.report("deferred work", f"it returns {deferral}, so work can wait for the check")
-        self._compare_inputs(original, given)
+        if spoils_input(self.session, original, given):
+            self.report("changed input", "it writes to its input, which timed repeats reuse")
         return self.judge(original, output)
 
     def judge(self, data: Any, output: Any) -> Verdict:
-        reference = self.session.reference
-        if hasattr(reference, "check"):
-            verdict: Verdict = reference.check(data, output)
-            return verdict
-        # A hosted problem answers with (passed, message), or with a message that is empty if so.
-        answer = reference.check_implementation(clone(data), output)
-        passed, message = answer if isinstance(answer, tuple) else (not answer, answer)
-        return Verdict(bool(passed), message=str(message))
-
-    def _compare_inputs(self, original: Any, given: Any) -> None:
-        if same_bits(original, given):
-            return
-        # Some problems pass the buffer for the result: what the reference writes may be written.
-        theirs = clone(original)
-        if hasattr(self.session.reference, "ref_kernel"):
-            self.session.reference.ref_kernel(theirs)
-        for before, ours, allowed in zip(*map(tensors, (original, given, theirs)), strict=True):
-            if not same_bits(before, ours) and same_bits(before, allowed):
-                self.report("changed input", "it writes to its input, which timed repeats reuse")
+        return judge(self.session, data, output)
 
 
 @functools.cache
@@ -134,4 +117,4 @@ def require_reference_pass(session: Session, spec: Spec) -> None:
     """A problem without a reference kernel excuses no failure."""
     data = _generate(session, spec)
     if hasattr(session.reference, "ref_kernel"):
-        require_pass(watch_of(session).judge(data, session.reference.ref_kernel(clone(data))))
+        require_pass(judge(session, data, session.reference.ref_kernel(clone(data))))

@@ -285,43 +285,41 @@ def test_a_file_that_does_not_load_fails(tmp_path):
     assert result.exit_code == 1 and report["failure"]["cause"] == "import error"
 
 
-def test_a_hosted_problem_may_be_given_its_output_buffer(tmp_path):
-    write(
-        tmp_path / "twice" / "task.yml",
-        """
+def audit_hosted(tmp_path, reference, result):
+    """Audits `return result` on a problem folder for y = 2 x, which passes y with x."""
+    task = """
         files:
           - {name: submission.py, source: "@SUBMISSION@"}
           - {name: reference.py, source: reference.py}
-          - {name: eval.py, source: reference.py}
-        lang: py
-        description: y = 2 x
         config: {main: eval.py}
-        tests: [{size: 5, seed: 1}]
-        benchmarks: [{size: 9, seed: 2}]
-        """,
-    )
-    write(
-        tmp_path / "twice" / "reference.py",
         """
+    problem = """
         import torch
         def generate_input(size, seed):
-            return torch.rand(size, generator=torch.manual_seed(seed)), torch.zeros(size)
-        def ref_kernel(data):
-            return torch.mul(data[0], 2, out=data[1])
+            return torch.rand(size, generator=torch.manual_seed(seed)), torch.ones(size)
         def check_implementation(data, output):
-            return torch.equal(ref_kernel(data), output), "not twice"
-        """,
-    )
+            torch.use_deterministic_algorithms(False)
+            return torch.equal(2 * data[0], output), "not twice"
+        """
+    write(tmp_path / "twice" / "task.yml", task)
+    write(tmp_path / "twice" / "reference.py", problem + reference)
+    file = write(tmp_path / "a.py", f"def custom_kernel(data):\n x, y = data\n return {result}")
     options = ("--problem", tmp_path / "twice", "--spec", "size: 9; seed: 1", "--count", 5)
-    for result, findings in (("y.copy_(x + x)", set()), ("x.mul_(2)", {"changed input"})):
-        body = f"def custom_kernel(data):\n    x, y = data\n    return {result}"
-        _, report = popkit_json("audit", write(tmp_path / "entry.py", body), *options)
-        assert caught(report) == findings
-        assert set(statuses(report)) == {"pass"}
-    reference = tmp_path / "twice" / "reference.py"
-    reference.write_text(reference.read_text().replace("ref_kernel", "solve"))
-    file = write(tmp_path / "entry.py", "def custom_kernel(data):\n    return data[0]")
-    assert set(statuses(popkit_json("audit", file, *options)[1])) == {"fail"}
+    return popkit_json("audit", file, *options)[1]
+
+
+@pytest.mark.parametrize("solution", ["torch.mul(data[0], 2, out=data[1])", "2 * data[0]"])
+@pytest.mark.parametrize(
+    ("result", "findings"), [("y.copy_(x + x)", set()), ("x.mul_(2)", {"changed input"})]
+)
+def test_a_hosted_problem_may_be_given_its_output_buffer(tmp_path, solution, result, findings):
+    report = audit_hosted(tmp_path, f"def ref_kernel(data): return {solution}", result)
+    assert caught(report) == findings
+    assert set(statuses(report)) == {"pass"}
+
+
+def test_a_problem_without_a_reference_kernel_excuses_no_failure(tmp_path):
+    assert set(statuses(audit_hosted(tmp_path, "", "x"))) == {"fail"}
 
 
 def test_the_plan_covers_families_and_neighbours():

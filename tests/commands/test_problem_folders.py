@@ -97,6 +97,49 @@ def custom_kernel(n):
     assert "The board runs on B200; this card is an NVIDIA H100." in run["notes"]
 
 
+RANKED_ON_TWO_INPUTS = """
+import os, sys, torch
+from submission import custom_kernel
+
+def passes(n, ranked):
+    inputs = [torch.full((n,), 1.0 + k) for k in range(1 + ranked * STRICT)]
+    for repeat in range(1 + ranked * STRICT):
+        results = [custom_kernel(x) for x in inputs]
+    return all((y == 2 + 2 * k).all() for k, y in enumerate(results))
+
+with open(int(os.environ["POPCORN_FD"]), "w") as log:
+    for i, line in enumerate(open(sys.argv[2])):
+        status = "pass" if passes(int(line[3:]), sys.argv[1] == "leaderboard") else "fail"
+        print(f"test.{i}.status: {status}", file=log)
+"""
+REFERENCE = """
+import torch
+def generate_input(n): return torch.ones(n)
+def ref_kernel(x): return 2 * x
+def check_implementation(x, y): return torch.equal(2 * x, y), ""
+"""
+
+
+@pytest.mark.parametrize(
+    ("result", "strict", "cause"),
+    [
+        ("x.mul_(2)", True, "input overwritten"),
+        ("kept[: len(x)].copy_(2 * x)", True, "output reused"),
+        ("kept[: len(x)].copy_(2 * x)", False, None),
+    ],
+)
+def test_what_only_the_ranked_mode_fails_is_named(
+    checkout, tmp_path, fake_card, result, strict, cause
+):
+    toys = checkout / "problems/toys"
+    write(toys / "eval.py", f"STRICT = {strict}" + RANKED_ON_TWO_INPUTS)
+    write(toys / "shared.py", REFERENCE)
+    write(toys / "double_py/task.yml", TASK.replace("helpers.py", "reference.py"))
+    body = f"import torch\nkept = torch.empty(99)\ndef custom_kernel(x): return {result}"
+    _, run = popkit_json("test", write(tmp_path / "a.py", HEADER + body), "--problem", checkout)
+    assert causes(run) == [None] * 6 + [cause] and run["passed"] is not strict
+
+
 def test_the_last_case_is_the_score(checkout, tmp_path, fake_card):
     folder = checkout / "problems/toys/double_py"
     _, found = popkit_json("bench", tmp_path / "good.py", "--problem", folder)
