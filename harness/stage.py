@@ -42,11 +42,8 @@ class Submission:
 def stage(board: Board, submission: Submission, folder: Path) -> None:
     """Write the files that the platform would put beside the submission."""
     if board.reference and board.task:
-        for needed in (board.task, board.reference):
-            if not needed.is_file():
-                raise InputError(f"{board.origin}: board '{board.name}': {needed} does not exist")
-        shutil.copyfile(board.task, folder / "task.py")
-        (folder / "reference.py").write_bytes(_reference_source(board.reference))
+        shutil.copyfile(board.require_file("task"), folder / "task.py")
+        (folder / "reference.py").write_bytes(_reference_source(board.require_file("reference")))
         (folder / STAGED_NAME).write_bytes(submission.source)
     elif board.evaluator:
         if board.evaluator.unsupported:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from popkit.task.errors import InputError
 from popkit.task.spec import Spec
 
 RANKINGS = ("geom", "mean", "last")
@@ -75,6 +76,19 @@ class Board:
     bundle: Path | None = None
     baseline_entry: Path | None = None
     baseline: Path | None = None
+    # The line of `origin` that gives each key, where that is a leaderboard.yaml.
+    lines: dict[str, int] = field(default_factory=dict, compare=False)
+
+    def place(self, key: str) -> str:
+        """`file:line` of a key; the file alone for a key that is inherited or left out."""
+        return f"{self.origin}:{self.lines[key]}" if key in self.lines else str(self.origin)
+
+    def require_file(self, key: str) -> Path:
+        """The path under `key`, which is checked only when a command needs it."""
+        path: Path = getattr(self, key)
+        if not path.is_file():
+            raise InputError(f"{self.place(key)}: boards.{self.name}.{key}: no file {path}")
+        return path
 
     def cut_for_cpu(self, spec: Spec) -> Spec:
         return spec | {key: cap for key, cap in self.cpu_limits.items() if spec.get(key, 0) > cap}

@@ -1,5 +1,6 @@
 """YAML files read so that every complaint names the key and its line."""
 
+import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -22,9 +23,13 @@ class Field:
     key: str
     node: yaml.Node
 
+    @property
+    def line(self) -> int:
+        return self.node.start_mark.line + 1
+
     def error(self, message: str) -> InputError:
         where = f"{self.key}: " if self.key else ""
-        return InputError(f"{self.file}:{self.node.start_mark.line + 1}: {where}{message}")
+        return InputError(f"{self.file}:{self.line}: {where}{message}")
 
     def mapping(
         self, known: Collection[str] | None = None, required: Collection[str] = ()
@@ -36,7 +41,7 @@ class Field:
         merged: dict[str, Field] = {}
         for key_node, value_node in self.node.value:
             if key_node.tag == "tag:yaml.org,2002:merge":
-                merged |= Field(self.file, self.key, value_node).mapping(known)
+                merged = self._merged(value_node, known) | merged
                 continue
             name = Field(self.file, self.key, key_node).text()
             key = f"{self.key}.{name}".lstrip(".")
@@ -49,6 +54,16 @@ class Field:
         for name in required:
             if name not in fields:
                 raise self.error(f"'{name}' is missing")
+        return fields
+
+    def _merged(self, node: yaml.Node, known: Collection[str] | None) -> dict[str, "Field"]:
+        """The fields that `<<` brings in. Of several mappings, the earlier wins."""
+        fields: dict[str, Field] = {}
+        for each in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+            starts_before = each.start_mark.index <= self.node.start_mark.index
+            if starts_before and each.end_mark.index >= self.node.end_mark.index:
+                raise self.error("'<<' names a mapping that it is itself part of")
+            fields = Field(self.file, self.key, each).mapping(known) | fields
         return fields
 
     def sequence(self) -> list["Field"]:
@@ -80,7 +95,8 @@ class Field:
 
     def path(self) -> Path:
         """A path, taken from the folder of the file that names it."""
-        return self.file.parent / Path(self.text()).expanduser()
+        # Unlike pathlib's, this leaves a `~name` that is no user's as it is.
+        return self.file.parent / os.path.expanduser(self.text())  # noqa: PTH111
 
     def existing_path(self) -> Path:
         if not self.path().exists():

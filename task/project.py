@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from popkit.task.board import RANKINGS, Board, Timeouts, Timing
+from popkit.task.board import RANKINGS, Board
 from popkit.task.document import Field, read_document
 from popkit.task.errors import InputError, suggest
 from popkit.task.folders import find_problem, list_problems, load_problem
@@ -75,6 +75,8 @@ def find_board(name: str | None, near: Path | None = None, problem: Path | None 
 
 def _checkout() -> Path | None:
     value = os.environ.get(CHECKOUT_VARIABLE)
+    if value and not Path(value).is_dir():
+        raise InputError(f"${CHECKOUT_VARIABLE} names {value}, which is not a folder")
     return Path(value) if value else None
 
 
@@ -109,27 +111,32 @@ def _read_board(name: str, entry: Field, inherited: Board | None) -> Board:
         except InputError as error:
             raise problem.error(str(error)) from None
     # What is built from sources belongs to one project, and is never inherited.
-    board = replace(
-        board, name=name, origin=entry.file, entry=None, bundle=None, baseline_entry=None
-    )
-    board = replace(board, **{key: _READERS[key](field) for key, field in fields.items()})
+    changes: dict[str, Any] = {"entry": None, "bundle": None, "baseline_entry": None}
+    for key, field in fields.items():
+        changes[key] = _READERS[key](field)
+        if key in ("timeouts", "timing"):
+            changes[key] = replace(getattr(board, key), **changes[key])
+    lines = {key: field.line for key, field in fields.items()}
+    board = replace(board, name=name, origin=entry.file, lines=lines, **changes)
     for key, needed in _NEEDS:
         if key in fields and needed not in fields:
             raise fields[key].error(f"needs '{needed}' beside it")
+    for key in board.cpu_limits:
+        if any(type(spec.get(key, 0)) is not int for spec in board.tests + board.benchmarks):
+            raise fields.get("cpu_limits", entry).error(f"'{key}' is no number, so has no limit")
     return board
 
 
-def _read_timeouts(field: Field) -> Timeouts:
+def _read_timeouts(field: Field) -> dict[str, int]:
     fields = field.mapping(("test", "benchmark", "ranked"))
-    return Timeouts(**{stage: seconds.integer() for stage, seconds in fields.items()})
+    return {stage: seconds.integer() for stage, seconds in fields.items()}
 
 
-def _read_timing(field: Field) -> Timing:
-    keys = ("first_seed_offset", "warm_up")
-    fields = field.mapping(keys, required=keys)
-    return Timing(
-        fields["first_seed_offset"].integer(minimum=0), fields["warm_up"].choice(("first", "every"))
-    )
+def _read_timing(field: Field) -> dict[str, int | str]:
+    return {
+        key: value.choice(("first", "every")) if key == "warm_up" else value.integer(minimum=0)
+        for key, value in field.mapping(("first_seed_offset", "warm_up")).items()
+    }
 
 
 _READERS: dict[str, Callable[[Field], Any]] = {

@@ -118,7 +118,8 @@ def bench(
     if baseline:
         if board.baseline is None:
             raise InputError(f"the board '{board.name}' has no baseline")
-        submissions.insert(0, replace(Submission.read(board.baseline), is_baseline=True))
+        path = board.require_file("baseline")
+        submissions.insert(0, replace(Submission.read(path), is_baseline=True))
     chosen = select_cases(board.benchmarks, cases, specs)
     if ranked and not cases and not specs:
         chosen = _ranked_cases(board)

@@ -70,6 +70,18 @@ def test_what_the_platform_would_refuse_is_named_in_the_sources(file, text, plac
     assert not (project / "out").exists()
 
 
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ("entry: src/entry.py\n    gpu: b200", "leaderboard.yaml:5: error: the GPU 'b200'"),
+        ("entry: gone.py", "leaderboard.yaml:4: boards.eigh.entry: no file"),
+    ],
+)
+def test_a_fault_of_the_project_file_is_named_there(keys, words, project, popkit, write):
+    write({"leaderboard.yaml": f"boards:\n  eigh:\n    bundle: out.py\n    {keys}\n"})
+    assert words in popkit("bundle").output
+
+
 def test_bad_input_exits_2(project, popkit):
     result = popkit("bundle", "eihg")
     assert result.exit_code == 2 and "did you mean 'eigh'" in result.stderr

@@ -1,5 +1,7 @@
 """leaderboard.yaml, spec lines and the choice of cases."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -70,10 +72,12 @@ def test_files_as_people_save_them(tmp_path, saved):
         (PROJECT.replace("bundle", "gpu"), ":4: boards.eigh.entry: needs 'bundle'"),
         (PROJECT.replace("1", "2"), ":1: version: this popkit reads version 1"),
         (PROJECT.encode("latin-1"), "not UTF-8"),
+        (PROJECT + "    cpu_limits: {case: 3}\n", ":6: boards.eigh.cpu_limits: 'case' is no"),
+        ("boards:\n  a: &a {<<: *a}\n", ":2: boards.a: '<<' names a mapping"),
         ("- eigh\n", ":1: expected 'key: value' pairs"),
         ("# nothing\n", "is empty"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_a_mistake_names_its_key_and_line(tmp_path, content, message):
     with pytest.raises(InputError) as caught:
@@ -82,9 +86,28 @@ def test_a_mistake_names_its_key_and_line(tmp_path, content, message):
 
 
 def test_entries_can_share_keys_by_a_merge(tmp_path):
-    text = "boards:\n  a: &a {gpu: H100, hosted: false}\n  b: {<<: *a, gpu: T4}\n"
-    board = load(tmp_path, text).boards["b"]
-    assert (board.gpu, board.hosted) == ("T4", False)
+    text = "boards:\n  a: &a {gpu: H100, hosted: false}\n  b: &b {<<: *a, gpu: T4}\n"
+    boards = load(tmp_path, text + "  c: {<<: [*b, *a]}\n").boards
+    assert {(boards[name].gpu, boards[name].hosted) for name in "bc"} == {("T4", False)}
+
+
+def test_one_timeout_or_timing_key_leaves_the_others_inherited(tmp_path):
+    text = PROJECT + "    timeouts: {test: 5}\n    timing: {warm_up: first}\n"
+    board, ours = load(tmp_path, text).boards["eigh"], builtin_project().boards["eigh"]
+    assert board.timeouts == replace(ours.timeouts, test=5)
+    assert board.timing == replace(ours.timing, warm_up="first")
+
+
+def test_a_missing_file_is_named_with_its_key_and_line(tmp_path):
+    board = load(tmp_path, PROJECT.replace("src/", "~no such user/")).boards["eigh"]
+    with pytest.raises(InputError, match=r":4: boards\.eigh\.entry: no file .*~no such user"):
+        board.require_file("entry")
+
+
+def test_a_wrong_checkout_variable_is_named(monkeypatch):
+    monkeypatch.setenv("POPKIT_PROBLEMS", "nowhere")
+    with pytest.raises(InputError, match="POPKIT_PROBLEMS names nowhere"):
+        find_board("sort")
 
 
 WORDS = st.from_regex(r"[A-Za-z_][A-Za-z0-9_]{0,8}", fullmatch=True)

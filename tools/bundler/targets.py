@@ -24,6 +24,7 @@ class Target:
     path: Path
 
     def build(self) -> Bundle:
+        self.board.require_file("entry" if self.entry == self.board.entry else "baseline_entry")
         try:
             return build_bundle(
                 self.entry, self.board.origin.parent, self.board.name, self.board.gpu
@@ -66,7 +67,10 @@ def update(target: Target, write: bool = True) -> Outcome:
     bundle, board = target.build(), target.board
     content = bundle.text.encode()
     findings = [
-        replace(finding, source=bundle.origin(finding.line))
+        replace(
+            finding,
+            source=board.place("gpu") if finding.rule == "gpu" else bundle.origin(finding.line),
+        )
         for finding in lint_upload(Upload(target.path, content, board.name, board.gpu, board))
         if finding.rule != "board"
     ]
