@@ -15,6 +15,7 @@ from popkit.harness.runs import (
     Clock,
     Progress,
     describe_case,
+    failure_to_load,
     keeping_finished,
     new_run,
     note_import_time,
@@ -142,7 +143,7 @@ def _evaluate(
             for position, case in enumerate(cases[: log.finished()]):
                 _settle(case, log.cases[position])
             heard = time.monotonic()
-        output = unstage(child.output(), worker.folder, worker.submission)
+        output = unstage(child.output(), worker.folder, worker.submission, worker.board)
         ending = child.ending()
     count = min(log.finished(), len(cases))
     stopped_at_failure = count and cases[count - 1].failure and "check" in log.top
@@ -157,7 +158,7 @@ def _evaluate(
         failure = diagnose_output(output, ending)
     _refuse_if_not_the_submission(worker, run, failure)
     if failure.cause in ("import error", "compile error") and not count:
-        run.failure = failure
+        run.failure = failure_to_load(worker.submission, failure)
     else:
         cases[count].status, cases[count].failure = "fail", failure
     return count + 1
@@ -204,7 +205,8 @@ def _settle(case: CaseResult, fields: dict[str, str]) -> None:
 def _refuse_if_not_the_submission(worker: Worker, run: Run, failure: Failure) -> None:
     """A missing package or a refused spec is no fault of the submission's."""
     name = worker.board.name
-    if failure.message.startswith("ModuleNotFoundError") and run.file not in failure.detail:
+    in_submission = f'File "{run.file}"' in failure.detail
+    if failure.message.startswith("ModuleNotFoundError") and not in_submission:
         raise InputError(f"the evaluator of '{name}' needs a package: {failure.message}")
     if failure.message.endswith(f"status {_BAD_SPEC}"):
         raise InputError(f"the evaluator of '{name}' refuses a spec: {failure.detail.strip()}")

@@ -1,11 +1,13 @@
 """What testing, timing and profiling share: opening a run, and the time that a case may take."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
-from popkit.harness.results import CaseResult, Machine, Run, SubmissionError
+from popkit.harness.results import CaseResult, Failure, Machine, Run, SubmissionError
 from popkit.harness.stage import Submission
 from popkit.harness.worker import Worker
 from popkit.reference.cost import Cost
@@ -115,14 +117,24 @@ def note_import_time(run: Run, seconds: float) -> None:
         )
 
 
+def failure_to_load(submission: Submission, failure: Failure) -> Failure:
+    """The want of a GPU is no failure of the submission's, and is raised as InputError."""
+    if failure.cause == "needs a GPU":
+        raise InputError(f"{submission.path} needs a GPU to load: {failure.message}") from None
+    if missing := re.search(r"No module named '(\w+)'", failure.message):
+        beside = submission.path.parent / missing[1]
+        if beside.is_dir() or beside.with_suffix(".py").is_file():
+            advice = "an upload is one file, which `popkit bundle` makes from several"
+            return replace(failure, message=f"{failure.message}; {advice}")
+    return failure
+
+
 def load_submission(worker: Worker, run: Run) -> bool:
     """Import the submission. If that fails, the run says why and no case runs."""
     try:
         note_import_time(run, worker.load())
     except SubmissionError as error:
-        if error.failure.cause == "needs a GPU":
-            raise InputError(f"{run.file} needs a GPU to load: {error.failure.message}") from None
-        run.failure = error.failure
+        run.failure = failure_to_load(worker.submission, error.failure)
         for case in run.cases:
             case.message = "the submission did not load"
     run.output = worker.output()

@@ -45,6 +45,8 @@ def survey(session: Session, specs: list[Spec]) -> list[dict[str, Any] | None]:
         signature = inspect.signature(session.reference.generate_input)
     except Exception as error:
         raise InputError(f"the problem's reference cannot be loaded: {error!r}") from None
+    if not vars(session.reference).keys() & {"check", "check_implementation"}:
+        raise InputError("the problem's reference defines no check(data, output)")
     cost = getattr(session.reference, "cost", None)
     keys = [p.name for p in signature.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
     costs = []

@@ -77,6 +77,13 @@ def cutlass_environment() -> dict[str, str]:
     }
 
 
-def unstage(text: str, folder: Path, submission: Submission) -> str:
-    """Messages name the user's file, not its copy."""
-    return text.replace(str(folder / STAGED_NAME), str(submission.path))
+def unstage(text: str, folder: Path, submission: Submission, board: Board | None) -> str:
+    """Messages name the user's files, not their copies."""
+    originals: dict[str, Path | None] = {}
+    if board and board.reference:
+        originals = {"task.py": board.task, "reference.py": board.reference}
+    elif board and board.evaluator:
+        originals = board.evaluator.files
+    for name, original in (originals | {STAGED_NAME: submission.path}).items():
+        text = text.replace(str(folder / name), str(original))
+    return text

@@ -171,4 +171,4 @@ class Worker:
         return self._unstage(self._child.output()) if self._child else ""
 
     def _unstage(self, text: str) -> str:
-        return unstage(text, self.folder, self.submission)
+        return unstage(text, self.folder, self.submission, self.board)

@@ -19,6 +19,9 @@ def select_cases(
     official: Sequence[Spec], cases: Iterable[str | int] = (), specs: Iterable[str | Spec] = ()
 ) -> list[Case]:
     """The official cases named like '0,3-5', then `specs`; all official ones if given neither."""
+    # A lone string is one item, not a row of characters.
+    cases = [cases] if isinstance(cases, str) else cases
+    specs = [specs] if isinstance(specs, str) else specs
     indices = [index for item in cases for index in _indices(str(item), len(official))]
     chosen = [Case(official[index], index) for index in dict.fromkeys(indices)]
     chosen += [Case(parse_spec(spec) if isinstance(spec, str) else spec) for spec in specs]

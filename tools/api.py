@@ -18,6 +18,7 @@ from popkit.harness.audit.results import Audit
 from popkit.harness.audit.run import run_audit
 from popkit.harness.benchmark import run_benchmarks
 from popkit.harness.history import record_run
+from popkit.harness.locks import remove_stale_locks
 from popkit.harness.profiling import ncu_command, run_profile
 from popkit.harness.results import CaseResult, Run
 from popkit.harness.runs import Progress, quiet
@@ -113,7 +114,7 @@ def bench(
 ) -> list[Run]:
     """Time submissions: one run for the baseline, if asked for, then one for each variant."""
     board = common_board(files, leaderboard, problem)
-    choices = {name: [str(value) for value in values] for name, values in (settings or {}).items()}
+    choices = {name: _values(name, values) for name, values in (settings or {}).items()}
     submissions = [v for f in files for v in make_variants(Submission.read(Path(f)), choices)]
     if baseline:
         if board.baseline is None:
@@ -217,6 +218,7 @@ def load(
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     stage(board, Submission.read(path), folder)
     os.environ |= cutlass_environment()
+    remove_stale_locks()
     if not torch.cuda.is_available():
         activate()
     name = folder.name.replace("-", "_")
@@ -239,6 +241,13 @@ def load(
     if kernel is None:
         raise InputError(f"{path} defines no custom_kernel")
     return kernel
+
+
+def _values(name: str, values: Iterable[object]) -> list[str]:
+    listed = [values] if isinstance(values, str) else [str(value) for value in values]
+    if not listed:
+        raise InputError(f"the setting {name} has no value")
+    return listed
 
 
 def _ranked_cases(board: Board) -> list[Case]:

@@ -11,7 +11,7 @@ from typing import Any, get_args
 from popkit.harness.audit.plan import Share, group_by_shape, variations
 from popkit.harness.audit.results import Audit, Check, Finding
 from popkit.harness.results import CaseResult, Failure, SubmissionError
-from popkit.harness.runs import Progress, blank_results, fitting_cases, quiet
+from popkit.harness.runs import Progress, blank_results, failure_to_load, fitting_cases, quiet
 from popkit.harness.stage import Submission
 from popkit.harness.worker import START_SECONDS, Worker
 from popkit.task.board import Board
@@ -60,6 +60,7 @@ class _Auditor:
         self.worker, self.audit, self.timeout, self.progress = worker, audit, timeout, progress
         # What each case took, by its spec line.
         self.seconds: dict[str, float] = {}
+        self.latest_excuse = ""
 
     def note(self, check: Check, message: str, spec: Spec | None) -> None:
         if all(finding.check != check for finding in self.audit.findings):
@@ -119,8 +120,9 @@ class _Auditor:
     def _settle_failure(self, case: CaseResult, error: SubmissionError) -> None:
         try:
             self.ask(_WATCH + "require_reference_pass", START_SECONDS, spec=case.spec)
-        except SubmissionError:
+        except SubmissionError as theirs:
             case.message = "the generator or the reference fails too"
+            self.latest_excuse = f" ({theirs.failure.message})"
         else:
             case.fail(error)
 
@@ -221,11 +223,7 @@ def run_audit(
         except KeyboardInterrupt:
             raise AuditInterrupted(audit) from None
         except SubmissionError as error:
-            if error.failure.cause == "needs a GPU":
-                raise InputError(
-                    f"{audit.file} needs a GPU to load: {error.failure.message}"
-                ) from None
-            audit.failure = error.failure
+            audit.failure = failure_to_load(submission, error.failure)
         else:
             if missed := sum(format_spec(group[0]) not in auditor.seconds for group in swept):
                 note = f"The sweep did not reach {missed} of {len(swept)} listed shapes."
@@ -233,6 +231,6 @@ def run_audit(
     statuses = {case.status for case in audit.cases}
     if not (audit.failure or audit.findings or statuses - {"skip"}):
         reasons = [case.message for case in audit.cases] or audit.notes
-        raise InputError(f"no case could run: {reasons[-1]}")
+        raise InputError(f"no case could run: {reasons[-1]}{auditor.latest_excuse}")
     audit.passed = not (audit.failure or audit.findings or "fail" in statuses)
     return audit

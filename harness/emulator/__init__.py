@@ -17,6 +17,7 @@ from popkit.harness.emulator.toolchain import (
 )
 from popkit.harness.emulator.translate import NOT_EMULABLE, NotEmulableError
 from popkit.kernels.common.builds import build_cache, build_once
+from popkit.task.errors import InputError
 
 __all__ = [
     "NotEmulableError",
@@ -44,7 +45,10 @@ def _stand_in_folder() -> Path:
         path.chmod(0o755)
 
     folder = build_cache("emulator") / f"bin-{hashlib.sha256(script.encode()).hexdigest()[:16]}"
-    return build_once(folder / "nvcc", write).parent
+    try:
+        return build_once(folder / "nvcc", write).parent
+    except OSError as error:
+        raise InputError(f"cannot keep builds: {error}; set POPKIT_CACHE to a folder") from None
 
 
 def not_emulable_cause(error: BaseException | str) -> str | None:

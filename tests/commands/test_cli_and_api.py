@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from command_helpers import HONEST_CHOLESKY, popkit, submission, write
+from command_helpers import HONEST_CHOLESKY, popkit, submission, toy_project, toy_submission, write
 
 import popkit as api
 from popkit.harness.history import read_history
@@ -75,6 +75,22 @@ def test_load_puts_cutlass_on_the_include_path(tmp_path, monkeypatch):
         """
     kernel = api.load(submission(tmp_path / "a.py", body))
     assert kernel(b"#include <cutlass/version.h>").returncode == 0
+
+
+def test_load_clears_the_lock_of_a_killed_build(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    lock = write(tmp_path / "py/killed/lock", "")
+    api.load(submission(tmp_path / "a.py"))
+    assert not lock.exists()
+
+
+def test_a_setting_given_as_text_is_one_value(tmp_path, fake_card):
+    toy_project(tmp_path)
+    file = toy_submission(tmp_path / "a.py", 1)
+    (run,) = api.bench(file, cases=[0], settings={"SECONDS": "12"})
+    assert run.settings == {"SECONDS": "12"}
+    with pytest.raises(api.InputError, match="SECONDS has no value"):
+        api.bench(file, settings={"SECONDS": []})
 
 
 def test_the_api_tests_and_records(tmp_path):

@@ -247,12 +247,14 @@ def test_a_count_that_cannot_be_reached_ends(tmp_path):
     toy = """
         def generate_input(seed):
             raise ValueError("no such input")
+        check = None
         """
     write(tmp_path / "toy.py", toy)
     write(tmp_path / "leaderboard.yaml", "boards: {toy: {task: toy.py, reference: toy.py}}")
     file = submission(tmp_path / "a.py", board="toy")
     result = popkit("audit", file, "--spec", "seed: 1", "--count", 5)
     assert result.exit_code == 2 and "no case could run" in result.stderr
+    assert "no such input" in result.stderr
 
 
 def test_an_interrupt_keeps_what_was_found(tmp_path):

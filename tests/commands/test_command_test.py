@@ -159,6 +159,29 @@ def test_a_file_that_does_not_load(tmp_path, body, cause, words):
     assert run["failure"]["cause"] == cause and words in run["failure"]["message"]
 
 
+def test_an_import_of_a_neighbour_points_to_bundling(tmp_path):
+    write(tmp_path / "helper.py", "")
+    _, run = popkit_json("test", submission(tmp_path / "a.py", "import helper"), *sizes(3))
+    assert "popkit bundle" in run["failure"]["message"]
+
+
+def test_a_cache_that_cannot_be_written_is_no_fault_of_the_file(tmp_path, monkeypatch):
+    file = submission(tmp_path / "a.py")
+    monkeypatch.setenv("POPKIT_CACHE", str(file))
+    result = popkit("test", file, *sizes(3))
+    assert result.exit_code == 2 and "POPKIT_CACHE" in result.stderr
+
+
+def test_faults_of_ones_own_problem_are_traced_to_it(tmp_path):
+    write(tmp_path / "leaderboard.yaml", "boards: {toy: {task: toy.py, reference: toy.py}}")
+    problem = write(tmp_path / "toy.py", "def generate_input(n): return 1 / n\n")
+    command = ("test", submission(tmp_path / "a.py", board="toy"), "--spec", "n: 0")
+    result = popkit(*command)
+    assert result.exit_code == 2 and "defines no check" in result.stderr
+    write(problem, problem.read_text() + "check = None")
+    assert f'File "{problem}", line 1' in popkit(*command).stdout
+
+
 def test_a_case_that_needs_the_card_is_skipped(tmp_path):
     body = """
         def custom_kernel(a):

@@ -138,6 +138,7 @@ def test_cases_are_picked_by_number_and_range():
     official = [{"n": n} for n in range(6)]
     chosen = select_cases(official, ["4,1-2", 1], ["n: 9"])
     assert [(case.index, case.spec["n"]) for case in chosen] == [(4, 4), (1, 1), (2, 2), (None, 9)]
+    assert select_cases(official * 3, "12", "n: 9") == select_cases(official * 3, [12], ["n: 9"])
     for wrong in ("6", "3-1", "-1", "x"):
         with pytest.raises(InputError):
             select_cases(official, [wrong])

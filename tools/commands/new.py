@@ -90,7 +90,9 @@ def command(
     steps = [f"cd {shlex.quote(str(folder))}", f"popkit test {shlex.quote(bundle)}"]
     out.print(safe("\n    ".join(["\nNext:", *steps])), soft_wrap=True)
     out.print(safe("After editing kernels/, run `popkit bundle`."))
-    if template in _WITHOUT_A_GPU:
+    if board.evaluator:
+        out.print(safe("This board's own evaluator runs the tests, and needs a GPU."))
+    elif template in _WITHOUT_A_GPU:
         out.print(safe(_WITHOUT_A_GPU[template]))
     write_json(json_path, {"passed": outcome.passed, "board": board.name, "files": written})
     if not outcome.passed:

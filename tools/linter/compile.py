@@ -104,7 +104,7 @@ def compile_upload(upload: Upload, timeout: float) -> Build:
             stopped = not child.wait(timeout)
             finished = not stopped and child.read(0) is not None
             seconds = time.monotonic() - start
-            output = "" if finished else unstage(child.output(), folder, submission)
+            output = "" if finished else unstage(child.output(), folder, submission, upload.board)
             ending = child.ending()
         calls = [json.loads(file.read_bytes()) for file in records.glob("*.json")]
     units = [Unit(c["name"], c["seconds"], read_kernels(c["log"])) for c in calls if c["passed"]]
