@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from popkit.task.project import builtin_project
-from popkit.tools.bundler.build import is_untouched_bundle
+from popkit.tools.bundler.build import build_bundle, is_untouched_bundle
 from popkit.tools.bundler.targets import targets_of, update
 
 SHIPPED = [t for board in builtin_project().boards.values() for t in targets_of(board)]
@@ -99,6 +99,15 @@ def test_the_loader_builds_for_the_headers_gpu(write, popkit):
     )
     assert popkit("bundle").exit_code == 0
     assert '_BOARD_ARCH = "80"' in (root / "b.py").read_text()
+
+
+def test_a_clone_gives_the_same_bundle_under_a_popkit_installed_elsewhere(tmp_path):
+    board = builtin_project().boards["svd"]
+    root = board.origin.parent
+    shutil.copytree(root / "kernels", tmp_path / "kernels")
+    entry = board.entry.relative_to(root)
+    ours, theirs = (build_bundle(base / entry, base, "svd", "A100") for base in (root, tmp_path))
+    assert ours.text == theirs.text
 
 
 @pytest.mark.parametrize("target", SHIPPED, ids=lambda t: f"{t.path.parent.name}/{t.path.name}")

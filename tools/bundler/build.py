@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from popkit.tools.bundler.imports import LOADER_PY, Program, Section
+from popkit.tools.bundler.imports import Program, Section, is_common_module
 from popkit.tools.bundler.module import Line
 from popkit.tools.bundler.names import Names
 from popkit.tools.bundler.texts import Texts
@@ -64,11 +64,11 @@ def _section_lines(section: Section, edited: list[Line]) -> list[Line]:
 
 def _aim_loader(program: Program, gpu: str) -> None:
     """Make the kernel loader build for the header's GPU where it finds no card."""
-    loader = program.modules.get(LOADER_PY)
-    if loader and gpu in ARCHITECTURES:
-        (name,) = loader.scopes.top.binders["_BOARD_ARCH"]
-        arch = ARCHITECTURES[gpu].removeprefix("sm_")
-        loader.replace(loader.scopes.parents[name], f'_BOARD_ARCH = "{arch}"')
+    for module in program.modules.values():
+        if gpu in ARCHITECTURES and is_common_module(module, "loader", defining="_BOARD_ARCH"):
+            name = module.scopes.top.binders["_BOARD_ARCH"][0]
+            arch = ARCHITECTURES[gpu].removeprefix("sm_")
+            module.replace(module.scopes.parents[name], f'_BOARD_ARCH = "{arch}"')
 
 
 def build_bundle(entry: Path, root: Path, leaderboard: str, gpu: str) -> Bundle:

@@ -11,9 +11,7 @@ from popkit.tools.bundler.module import Module
 from popkit.tools.bundler.scopes import Import, Scope, bound_name
 from popkit.tools.hosted import is_on_runner
 
-_SOURCE_PY = Path(source.__file__).resolve()
-LOADER_PY = _SOURCE_PY.with_name("loader.py")
-_POPKIT = _SOURCE_PY.parents[2]
+_POPKIT = Path(source.__file__).resolve().parents[2]
 _END = sys.maxsize
 
 
@@ -54,9 +52,14 @@ def label_of(path: Path, root: Path) -> str:
     return Path(os.path.relpath(path, root)).as_posix()
 
 
+def is_common_module(module: Module, stem: str, defining: str) -> bool:
+    """Whether this is popkit's `kernels/common/STEM.py`: the installed one, or a project's copy."""
+    return defining in module.scopes.top.binders and module.path.match(f"common/{stem}.py")
+
+
 def is_source_module(module: Module) -> bool:
     """Whether this is the home of `cuda_source`, whose work is done when bundling."""
-    return module.path == _SOURCE_PY
+    return is_common_module(module, "source", defining="cuda_source")
 
 
 def _is_preamble(statement: ast.stmt) -> bool:
