@@ -1,5 +1,6 @@
 """The record of runs: one file each, so that concurrent runs and kills cannot damage another."""
 
+import functools
 import json
 import os
 import secrets
@@ -97,10 +98,16 @@ def find_regressions(records: Iterable[Record]) -> dict[str, list[Regression]]:
     return found
 
 
+@functools.cache
+def _field_names(kind: Any) -> frozenset[str]:
+    return frozenset(field.name for field in fields(kind))
+
+
 def _build(kind: type[T], data: dict[str, Any], **parts: Any) -> T:
     """Keys that a later release adds within this version are passed over."""
-    names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
-    return kind(**{key: value for key, value in data.items() if key in names} | parts)
+    if not (names := _field_names(kind)).issuperset(data):  # type: ignore[arg-type]
+        data = {key: value for key, value in data.items() if key in names}
+    return kind(**data | parts)
 
 
 def _read_run(data: dict[str, Any]) -> Run:
