@@ -13,7 +13,7 @@ import numpy
 import torch
 
 from popkit.harness import card
-from popkit.harness.emulator import activate
+from popkit.harness.emulator import activate, steps
 from popkit.harness.results import Failure, SubmissionError
 from popkit.task.errors import InputError, suggest
 from popkit.task.spec import Spec, format_spec
@@ -36,6 +36,10 @@ class Session:
 
 def describe(session: Session) -> dict[str, Any]:
     return asdict(card.describe())
+
+
+def emulated_steps(session: Session) -> int:
+    return steps()
 
 
 def survey(session: Session, specs: list[Spec]) -> list[dict[str, Any] | None]:

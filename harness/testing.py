@@ -1,6 +1,7 @@
 """`popkit test`: the official tests, then the checks that only a ranked run would make."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from popkit.harness import evaluator
 from popkit.harness.emulator import NotEmulableError, sanitizer_environment
@@ -18,7 +19,7 @@ from popkit.harness.runs import (
     quiet,
 )
 from popkit.harness.stage import Submission
-from popkit.harness.worker import Worker
+from popkit.harness.worker import START_SECONDS, Worker
 from popkit.task.board import Board
 from popkit.task.cases import Case
 from popkit.task.errors import InputError
@@ -57,6 +58,7 @@ def run_tests(
         if load_submission(worker, run):
             with keeping_finished(run):
                 _run_cases(worker, run, runnable, timeout, progress)
+                _note_idle_kernels(worker, run)
     return run.finish()
 
 
@@ -86,6 +88,15 @@ def _check_repeats(
             if trial.failure:
                 wrong = trial.failure.cause == "wrong result"
                 case.status, case.failure = "fail", failure if wrong else trial.failure
+
+
+def _note_idle_kernels(worker: Worker, run: Run) -> None:
+    """A branch for CPU tensors passes the tests in place of the kernels that were to be tested."""
+    emulating = not run.machine.gpu and b"__global__" in worker.submission.source
+    if emulating and not any(case.failure for case in run.cases):
+        with suppress(SubmissionError):
+            if not worker.call("popkit.harness.session:emulated_steps", START_SECONDS):
+                run.notes.append("No CUDA kernel ran in these cases, so none was tested.")
 
 
 def _sanitizing() -> dict[str, str]:

@@ -202,6 +202,20 @@ def test_a_case_that_needs_the_card_is_skipped(tmp_path):
     assert "a.is_cuda and a.dim() == 3" in run["cases"][2]["message"]
 
 
+@pytest.mark.parametrize("launches", [False, True])
+def test_a_pass_in_which_no_kernel_ran_says_so(tmp_path, launches):
+    body = f"""
+        from popkit.kernels.common.loader import Library
+        unit = Library('''__global__ void k() {{}}
+                          extern "C" int run() {{ k<<<1, 1>>>(); return 0; }}''')
+        def custom_kernel(a):
+            if a.is_cuda or {launches}: unit.run()
+            return torch.linalg.cholesky(a)
+        """
+    _, run = popkit_json("test", submission(tmp_path / "a.py", body), *sizes(3))
+    assert any("No CUDA kernel ran" in note for note in run["notes"]) is not launches
+
+
 def test_on_a_card_no_case_is_skipped_for_want_of_one(tmp_path, fake_card):
     body = "def custom_kernel(a): raise RuntimeError('CUDA driver version is insufficient')"
     result, run = popkit_json("test", submission(tmp_path / "a.py", body), *sizes(3))
