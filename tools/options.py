@@ -9,6 +9,7 @@ import click
 
 from popkit.task.errors import InputError
 from popkit.task.project import known_boards
+from popkit.tools.hosted import GPUS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,7 +55,10 @@ leaderboard_option = click.option(
     help="The board, instead of the one in the #!POPCORN header.",
 )
 gpu_option = click.option(
-    "--gpu", metavar="NAME", help="The platform's GPU, instead of the one in the header."
+    "--gpu",
+    metavar="NAME",
+    shell_complete=lambda ctx, param, start: [gpu for gpu in GPUS if gpu.startswith(start)],
+    help="The platform's GPU, instead of the one in the header.",
 )
 problem_option = click.option(
     "--problem",

@@ -86,6 +86,11 @@ def test_what_may_still_be_accepted_is_a_warning(lint):
     assert lint(GOOD.replace("eigh", "other", 1)) == [("warning", "board", 1)]
 
 
+def test_a_misspelled_board_gets_a_suggestion(write, popkit):
+    write({"a.py": GOOD.replace("eigh", "eihg", 1)})
+    assert "did you mean 'eigh'" in popkit("lint", "a.py").stdout
+
+
 def test_flags_stand_in_for_the_header_but_may_not_contradict_its_board(lint):
     assert lint(BODY, "--leaderboard", "eigh", "--gpu", "B200") == []
     assert lint(GOOD, "--leaderboard", "cholesky") == [("error", "header", 1)]

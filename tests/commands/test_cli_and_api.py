@@ -42,7 +42,12 @@ def test_running_a_file_needs_none_of_the_linters_packages():
 
 @pytest.mark.parametrize(
     ("line", "offered"),
-    [("be", "bench"), ("test --sa", "--sanitize"), ("test --leaderboard ch", "cholesky")],
+    [
+        ("be", "bench"),
+        ("test --sa", "--sanitize"),
+        ("test --leaderboard ch", "cholesky"),
+        ("lint --gpu H", "H100"),
+    ],
 )
 def test_completion(line, offered):
     output = python(

@@ -82,6 +82,13 @@ def test_the_report_plots_every_run_and_keeps_text_as_text(tmp_path):
     assert page.tags.count("svg") == 3 and page.tags.count("circle") == 5
 
 
+def test_a_private_report_stays_private_when_it_is_written_again(tmp_path):
+    record_run(timed_run(1e-3))
+    page = tmp_path / "r.html"
+    page.touch(0o600)
+    assert popkit("report", "-o", page).exit_code == 0 and page.stat().st_mode & 0o777 == 0o600
+
+
 def test_the_report_never_replaces_another_file(tmp_path):
     record_run(timed_run(1e-3))
     mine = write(tmp_path / "index.html", "<!DOCTYPE html>\n<p>mine")

@@ -51,7 +51,8 @@ def check_directives(text: str, upload: Upload) -> Iterator[Finding]:
             message, remedy = f"the platform does not host {requested!r}", "run it locally"
         else:
             message = f"popkit does not know the board {requested!r}, so cannot check its GPUs"
-            remedy = "check the spelling, or give a checkout of reference-kernels with --problem"
+            known = suggest(requested, builtin_project().boards)
+            remedy = f"{known} (for others, give a checkout of reference-kernels with --problem)"
         yield Finding("warning", "board", line, message, remedy)
 
     if not upload.gpu:
