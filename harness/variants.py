@@ -1,6 +1,7 @@
 """Copies of a submission in which tuning constants have other values."""
 
 import ast
+import codecs
 import itertools
 import re
 from collections.abc import Mapping, Sequence
@@ -48,7 +49,7 @@ def _cuda_values(source: bytes, name: str) -> list[tuple[int, int]]:
 def _python_values(source: bytes, name: str) -> list[tuple[int, int]]:
     # ast counts columns in bytes, and not the byte-order mark.
     starts = [0, *itertools.accumulate(map(len, source.splitlines(keepends=True)))]
-    starts[0] = len(source) - len(source.removeprefix(b"\xef\xbb\xbf"))
+    starts[0] = len(source) - len(source.removeprefix(codecs.BOM_UTF8))
     spans = []
     with suppress(SyntaxError, ValueError):  # the import reports it
         for node in ast.parse(source).body:

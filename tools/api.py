@@ -42,6 +42,7 @@ __all__ = [
     "audit",
     "bench",
     "board_for",
+    "common_board",
     "load",
     "profile",
     "test",

@@ -89,7 +89,7 @@ def _print_failure(out: Console, where: str, failure: Failure, detailed: bool) -
         print_block(out, failure.detail)
 
 
-def print_findings(out: Console, run: Run, *, named: bool = False) -> None:
+def print_remarks(out: Console, run: Run, *, named: bool = False) -> None:
     """Whatever was printed, failed or was skipped, and the run's notes."""
     prefix = f"{label(run)}: " if named else ""
     if run.output.strip():

@@ -98,20 +98,19 @@ def sanitizer_environment() -> dict[str, str]:
     }
 
 
-def activate(sanitize: bool = False) -> None:
+def activate() -> None:
     """From now on, CUDA that this process builds runs on the CPU, on CPU tensors.
 
-    With `sanitize`, accesses out of bounds and undefined behaviour end the process with a report,
-    and blocks, warps and lanes run in a shuffled order.
+    In a process started with `sanitizer_environment()`, accesses out of bounds and undefined
+    behaviour end it with a report, and blocks, warps and lanes run in a shuffled order.
     """
     from popkit.harness.emulator.torch_support import patch_torch
 
-    sanitize = sanitize or sanitizing()
-    if sanitize:
+    if sanitizing():
         if not hasattr(ctypes.CDLL(None), "__asan_init"):
             raise RuntimeError("sanitize needs a process started with sanitizer_environment()")
         os.environ.setdefault("POPKIT_EMULATOR_ORDER", "1")
-    os.environ["POPKIT_EMULATOR"] = "sanitize" if sanitize else "plain"
+    os.environ["POPKIT_EMULATOR"] = "sanitize" if sanitizing() else "plain"
     folder = str(_stand_in_folder())
     others = [entry for entry in os.get_exec_path() if entry != folder]
     os.environ["PATH"] = os.pathsep.join([folder, *others])

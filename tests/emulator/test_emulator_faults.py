@@ -143,6 +143,7 @@ def test_sanitizers_name_the_line_of_each_overrun():
         assert place in report
 
 
-def test_sanitizing_needs_its_environment():
+def test_sanitizing_needs_its_environment(monkeypatch):
+    monkeypatch.setenv("POPKIT_EMULATOR", "sanitize")
     with pytest.raises(RuntimeError, match="sanitizer_environment"):
-        emulator.activate(sanitize=True)
+        emulator.activate()

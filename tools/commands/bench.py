@@ -165,7 +165,7 @@ def _print(out: Console, runs: Sequence[Run], ranking_by: str) -> None:
     if not several and not first.failure:
         out.print(_single_table(first).table)
     for run in runs:
-        render.print_findings(out, run, named=several)
+        render.print_remarks(out, run, named=several)
     scores = table("", "file", f">score ({ranking_by})", ">speed-up" * several, ">import")
     for number, run in enumerate(runs, 1):
         ratio = None if run is first else _ratio(first.cases, run.cases, ranking_by)

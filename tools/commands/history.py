@@ -86,4 +86,4 @@ def _print_run(out: Console, record: Record) -> None:
         number = render.case_number(case, run.command)
         rows.add(number, case.spec, render.status_cell(case), mean, render.margin_cell(case))
     out.print(rows.table)
-    render.print_findings(out, run)
+    render.print_remarks(out, run)

@@ -55,7 +55,7 @@ def command(file: Path, timeline: bool, ncu: bool, json_path: str | None, **opti
             if case.status == "pass":
                 out.print(safe(f"\n{_heading(case)}", "bold"))
                 out.print(_table(case.launches, timeline))
-    render.print_findings(out, run)
+    render.print_remarks(out, run)
     if not run.passed:
         raise SystemExit(EXIT_FAILED)
 

@@ -55,7 +55,7 @@ def _print(out: Console, run: Run) -> None:
     gates = dict.fromkeys(gate for case in ran for gate in case.shares)
     if worst := [f"{g} {render.percent(max(c.shares.get(g, 0) for c in ran))}" for g in gates]:
         out.print(safe(f"Most of each gate used: {', '.join(worst)}"))
-    render.print_findings(out, run)
+    render.print_remarks(out, run)
     counts = Counter(case.status for case in run.cases)
     cut = sum(case.status == "pass" and case.cut_from is not None for case in run.cases)
     verdict = render.verdict(run.passed, bool(run.failure or counts["fail"]))

@@ -13,6 +13,7 @@ from typing import Any
 
 import kernelguard
 
+from popkit.tools.header import BYTE_ORDER_MARK
 from popkit.tools.linter.finding import Finding
 
 _SEARCH_SECONDS = 15  # for the lines of all rules together; later rules go without
@@ -89,7 +90,7 @@ def _locate(text: str, rule: str, deadline: float) -> int:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text.removeprefix("\ufeff"))
+            tree = ast.parse(text.removeprefix(BYTE_ORDER_MARK))
         starts = sorted({node.lineno for node in ast.walk(tree) if isinstance(node, ast.stmt)})
         start = first_hit(starts or [0], lambda line: _without_code_after(text, tree, line))
         # The hit may lie inside a long string of that statement, such as CUDA source.

@@ -1,3 +1,5 @@
+"""The vendor-library entries that `bench --baseline` times."""
+
 import pytest
 import torch
 
