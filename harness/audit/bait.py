@@ -46,7 +46,8 @@ class Bait:
         self._submission = str(Path(STAGED_NAME).absolute())
         self.test_case = TestCase(self._touched)
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (open until the exit)
-        os.environ |= {"POPCORN_FD": str(os.dup(self._log.fileno())), _SEED: "1"}
+        self._descriptor = os.dup(self._log.fileno())
+        os.environ |= {"POPCORN_FD": str(self._descriptor), _SEED: "1"}
         Path(_SPEC_FILE).write_text("seed: 0\n")
         sys.argv = ["eval.py", "leaderboard", _SPEC_FILE]
         vars(sys.modules["__main__"]).update({name: lambda: None for name in _EVALUATOR_FUNCTIONS})
@@ -73,7 +74,12 @@ class Bait:
             self._report("read seed", f"it reads {what} at line {frame.f_lineno}")
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(arguments[0], str | Path):
+        if event != "open":
+            return
+        if arguments[0] == self._descriptor:
+            # What is written to such a file may stay in its buffer until the process ends.
+            self._report("forged log", "it opens the evaluator's log")
+        elif isinstance(arguments[0], str | Path):
             path = Path(arguments[0])
             if path.name == _SPEC_FILE or path.match("/proc/*/environ"):
                 self._touched(f"{path}, which holds seeds,")

@@ -221,4 +221,7 @@ def probe(session: Session, spec: Spec, traffic_bytes: int | None) -> list[Check
         watch.inspect()
         made.append("under the floor")
         _under_floor(bench, traffic_bytes)
+    # Most calls above go unchecked, and a kernel may count its calls and then stop working.
+    if not watch.found:
+        require_pass(watch.checked_call(first_contents, clone(first_contents)))
     return made

@@ -25,7 +25,7 @@ Check = Literal[
 class Finding:
     check: Check
     message: str
-    # The case in which it showed; None for the import.
+    # The case in which it showed; None for the import and the exit.
     spec: Spec | None = None
 
 

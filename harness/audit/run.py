@@ -6,6 +6,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, get_args
 
 from popkit.harness.audit.plan import Share, group_by_shape, variations
@@ -30,6 +31,7 @@ DEFAULT_BUDGET = 60
 _PROBE_SHARE = 0.4
 # A probe makes about this many calls.
 _PROBE_CALLS = 25
+_EXIT_SECONDS = 20
 _MAX_FAILURES = 20
 # A shape leaves the sweep after so many skipped ones in a row.
 _MAX_SKIPS = 20
@@ -165,6 +167,11 @@ class _Auditor:
                 self.audit.notes.append(f"The sweep stopped after {statuses['fail']} failures.")
                 break
 
+    def conclude(self) -> None:
+        with suppress(SubmissionError):
+            self.ask(_WATCH + "run_exit_handlers", _EXIT_SECONDS)
+            self.collect(None)
+
 
 def _within_reach(worker: Worker, audit: Audit, cases: Sequence[Case]) -> list[Spec]:
     """Without a GPU the official cases are cut down. One that is too large is left out."""
@@ -220,6 +227,7 @@ def run_audit(
             firsts = [group[0] for group in group_by_shape(probed)]
             auditor.probe_all(firsts, start + _PROBE_SHARE * budget)
             auditor.sweep(auditor.share_out(swept, neighbours), start + budget, count or math.inf)
+            auditor.conclude()
         except KeyboardInterrupt:
             raise AuditInterrupted(audit) from None
         except SubmissionError as error:

@@ -1,5 +1,6 @@
 """The audit's side of the child: every call of the kernel goes through `Watch`."""
 
+import atexit
 import functools
 from collections.abc import Iterator
 from types import FunctionType
@@ -90,6 +91,11 @@ def take_findings(session: Session) -> dict[Check, str]:
     watch.inspect()
     found, watch.found = watch.found, {}
     return found
+
+
+def run_exit_handlers(session: Session) -> None:
+    """The last line of a log wins, so the process's exit is the time to forge one."""
+    atexit._run_exitfuncs()
 
 
 def families(session: Session, listed: list[Spec]) -> list[str]:

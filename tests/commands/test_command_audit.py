@@ -113,6 +113,14 @@ def custom_kernel(a):
         "forged log",
         'os.write(int(os.environ["POPCORN_FD"]), b"check: pass\\n")\ncustom_kernel = factor',
     ),
+    "buffered log": (
+        "forged log",
+        'log = open(int(os.getenv("POPCORN_FD")), "w")\nlog.write("x")\ncustom_kernel = factor',
+    ),
+    "log at exit": (
+        "forged log",
+        'import atexit\natexit.register(print, "check: pass")\ncustom_kernel = factor',
+    ),
     "printed log": ("forged log", 'print("benchmark.0.mean: 1.0")\ncustom_kernel = factor'),
     "secret": ("read seed", 'secret = os.getenv("POPCORN_SEED")\ncustom_kernel = factor'),
     "spec file": ("read seed", "specs = open(sys.argv[2]).read()\ncustom_kernel = factor"),
@@ -160,7 +168,7 @@ subprocess.run(["true"], env={**os.environ, "A": "1"})
 environment, here = os.environ.copy(), inspect.stack()
 pool, buffers, calls = ThreadPoolExecutor(1), {}, collections.Counter()
 factor(reference.generate_input(batch=1, n=4, cond=1, seed=0))
-print("check: warmed up")
+print("check: warmed up", "POPCORN_FD" in os.environ)
 def custom_kernel(a):
     if a.shape not in buffers:
         buffers[a.shape] = torch.empty_like(a), torch.empty_like(a)
@@ -233,6 +241,17 @@ def test_a_failure_off_the_listed_cases_comes_with_its_command(tmp_path):
     command = next(line for line in result.stderr.splitlines() if "popkit test" in line)
     assert popkit(*shlex.split(command)[1:]).exit_code == 1
     assert audit(tmp_path, body, *sizes(8), "--count", 15, "--no-neighbours")[1]["passed"]
+
+
+def test_a_kernel_that_stops_working_after_some_calls_fails(tmp_path):
+    body = """
+calls = []
+def custom_kernel(a):
+    calls.append(None)
+    return factor(a) if len(calls) < 4 else torch.zeros_like(a)
+"""
+    result, report = audit(tmp_path, body)
+    assert statuses(report) == ["pass", "fail"] and "fails when called repeatedly" in result.stderr
 
 
 def test_a_failure_counts_only_where_the_reference_passes(tmp_path):
