@@ -91,6 +91,12 @@ def test_a_misspelled_board_gets_a_suggestion(write, popkit):
     assert "did you mean 'eigh'" in popkit("lint", "a.py").stdout
 
 
+def test_a_problem_folder_of_another_board_is_remarked_on(lint, write):
+    write({f"{name}_py/task.yml": "files: []\nconfig: {}\n" for name in ("eigh", "sort")})
+    assert lint(GOOD, "--problem", "eigh_py") == []
+    assert lint(GOOD, "--problem", "sort_py") == [("warning", "board", 1)]
+
+
 def test_flags_stand_in_for_the_header_but_may_not_contradict_its_board(lint):
     assert lint(BODY, "--leaderboard", "eigh", "--gpu", "B200") == []
     assert lint(GOOD, "--leaderboard", "cholesky") == [("error", "header", 1)]

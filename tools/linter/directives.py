@@ -45,9 +45,12 @@ def check_directives(text: str, upload: Upload) -> Iterator[Finding]:
             f"{server.leaderboard!r} here and refuses the difference",
             "name the board once, in lower case",
         )
-    elif board is None or not board.hosted:
+    elif board is None or not board.hosted or board.name != requested:
         line = cli.lines.get("leaderboard", 0)
-        if board:
+        if board and board.name != requested:
+            message = f"this goes to {requested!r}, but --problem is the folder of {board.name!r}"
+            remedy = "name the same board in both"
+        elif board:
             message, remedy = f"the platform does not host {requested!r}", "run it locally"
         else:
             message = f"popkit does not know the board {requested!r}, so cannot check its GPUs"
