@@ -55,7 +55,7 @@ def fake_card(no_gpu, monkeypatch, tmp_path):
 
 @pytest.fixture(params=["memcheck", "racecheck"])
 def sanitize(request):
-    """Runs a script, given the tool's name, under each tool of compute-sanitizer."""
+    """Runs a script, given the tool's name, under each tool. Gives the output if it fails."""
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
     tool = request.param
@@ -64,6 +64,7 @@ def sanitize(request):
         options = [f"--tool={tool}", "--error-exitcode=1"]
         command = ["compute-sanitizer", *options, sys.executable, script, tool]
         environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-        return subprocess.run(command, env=environment, capture_output=True, text=True)
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        return done.returncode and f"exit {done.returncode}\n{done.stdout}{done.stderr}"
 
     return run

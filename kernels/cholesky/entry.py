@@ -1,5 +1,7 @@
 """Batched Cholesky factorisation: checks the input and picks the kernel for its size."""
 
+from functools import lru_cache
+
 import torch
 
 from ..common.checks import require_matrices
@@ -11,12 +13,28 @@ _TINY = Library(cuda_source(__file__, "tiny.cu"))
 _ONCHIP = Library(cuda_source(__file__, "onchip.cu"))
 finish_builds()
 
-# The largest n of each kernel that gives a matrix to a part of a warp or to a thread block.
+# The largest n of each kernel that gives a matrix to a part of a warp or to a thread block, and the
+# largest whose factor fits in a block's shared memory.
 TINY_LIMIT = 40
-ONCHIP_LIMIT = 288
-SPILLED_LIMIT = 447
-# Smaller batches are faster in tiles, which spread a matrix over several SMs.
-_SPILLED_BATCH = 48
+ONCHIP_LIMIT = 447
+FITTING_LIMIT = 304
+
+
+def _suits_lanes(batch: int, n: int) -> bool:
+    """Above 32, a few lanes take long over a matrix, which only a large batch hides."""
+    return n <= (TINY_LIMIT if batch >= 1024 else 32)
+
+
+def _suits_tiles(batch: int, n: int) -> bool:
+    """Tiles spread a matrix over many SMs, which pays for ever larger batches as n grows."""
+    return n > ONCHIP_LIMIT or (n > FITTING_LIMIT and 3 * batch < n - 176)
+
+
+@lru_cache(maxsize=256)
+def _far_bytes(n: int) -> int:
+    size = torch.empty((), dtype=torch.int64, device="cpu")
+    _ONCHIP.onchip_far_bytes(size, n)
+    return int(size)
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:
@@ -30,15 +48,12 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     batch, n, _ = a.shape
     if not (batch and n):
         return torch.empty_like(a)
-    if n > (SPILLED_LIMIT if batch >= _SPILLED_BATCH else ONCHIP_LIMIT):
+    if _suits_tiles(batch, n):
         return factor_tiled(a)
     factor = torch.empty_like(a)
-    if n <= TINY_LIMIT:
+    if _suits_lanes(batch, n):
         _TINY.factor_tiny(a, factor, batch, n)
-    elif n <= ONCHIP_LIMIT:
-        _ONCHIP.factor_onchip(a, factor, batch, n)
     else:
-        rows = -(-n // 16)
-        spilled = a.new_empty((batch, rows * (rows + 1) // 2, 16, 16))
-        _ONCHIP.factor_spilled(a, factor, spilled, batch, n)
+        far = a.new_empty(batch * _far_bytes(n), dtype=torch.uint8) if n > FITTING_LIMIT else None
+        _ONCHIP.factor_onchip(a, factor, far, batch, n)
     return factor

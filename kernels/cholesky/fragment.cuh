@@ -1,4 +1,4 @@
-// The 16 x 16 block, held by one warp, and the one product that the tiled factorisation uses.
+// The 16 x 16 block, held by one warp, and the one product of all sizes above the tiny ones.
 //
 // Lane 4g + t holds rows 2g, 2g+1 and columns 4t to 4t+3. That is the tensor cores' accumulator
 // layout with rows and columns permuted alike, so products keep it and memory sees whole float4.
@@ -37,6 +37,11 @@ struct Block {
   }
 };
 
+__device__ __forceinline__ void add_multiple(Block& sum, float factor, const Block& term) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) sum.at(i / 4, i % 4) += factor * term.at(i / 4, i % 4);
+}
+
 // Whether a lane's entry lies on its block's diagonal.
 __device__ __forceinline__ bool on_diagonal(int row, int column) {
   return lane_row() + row == lane_column() + column;
@@ -72,6 +77,10 @@ struct Fragment {
 #pragma unroll
     for (int part = 0; part < kParts; ++part) f.set_lane_words(part, planes[part * kPlane]);
     return f;
+  }
+  __device__ __forceinline__ void store(uint4* planes) const {
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) planes[part * kPlane] = lane_words(part);
   }
 };
 
@@ -165,11 +174,6 @@ __device__ __forceinline__ Block product(const Fragment<2>& x, const Fragment<2>
 template <int kParts>
 __device__ __forceinline__ void add_product(Block& sum, const Fragment<kParts>& x,
                                             const Fragment<kParts>& y) {
-  if constexpr (kParts == 1) {
-    add_parts(sum, x, 0, y, 0);
-  } else {
-    const Block term = product(x, y);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) sum.at(i / 4, i % 4) += term.at(i / 4, i % 4);
-  }
+  if constexpr (kParts == 1) add_parts(sum, x, 0, y, 0);
+  else add_multiple(sum, 1.0f, product(x, y));
 }

@@ -27,6 +27,12 @@ struct StagedBlock {
 #pragma unroll
     for (int r = 0; r < 2; ++r) quads[place(lane_row() + r, lane_index() % 4)] = block.row(r);
   }
+  __device__ __forceinline__ void put_identity(float factor) {
+    Block block;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) block.at(i / 4, i % 4) = on_diagonal(i / 4, i % 4) ? factor : 0.0f;
+    put(block);
+  }
 };
 
 class Elimination {

@@ -34,10 +34,7 @@ struct Mailbox {
 
   // By one warp.
   __device__ __forceinline__ void initialise(const Panel& split) {
-    Block unit;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) unit.at(i / 4, i % 4) = on_diagonal(i / 4, i % 4);
-    identity.put(unit);
+    identity.put_identity(1.0f);
     if (lane_index() > 0) return;
     split_panel = split;
     for (int i = 0; i < kStages; ++i)
@@ -200,7 +197,7 @@ class Feeder {
     if (lane > 0) return;
     fence_acq_rel();
     store_relaxed(counter, done + 1);
-    if (kParts == 1) atomicAdd(&panel_.redo->checked_tiles, 1);
+    atomicAdd(&panel_.redo->checked_tiles, 1);
   }
 
   const Panel& panel_;

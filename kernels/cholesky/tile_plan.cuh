@@ -51,13 +51,16 @@ __device__ __forceinline__ void mark_unwritten(uint4* word) {
 // have all waited for that task's counter.
 constexpr int kMarkAhead = 2;
 
-// The matrices for which one part was not enough.
+// The matrices that a pass did not serve. Their list follows, and then a mark for each matrix.
 struct alignas(8) Redo {
   int checked_tiles;  // Diagonal tiles whose pivots have been seen.
   int redone;         // The length of the list.
 
-  __device__ int* list() { return reinterpret_cast<int*>(this + 1); }
-  __device__ int* marks(int batch) { return list() + batch; }
+  static constexpr int64_t bytes(int64_t batch) { return sizeof(Redo) + 2 * batch * sizeof(int); }
+  __host__ __device__ int* list() { return reinterpret_cast<int*>(this + 1); }
+  __device__ void add(int matrix, int batch) {
+    if (!atomicExch(list() + batch + matrix, 1)) list()[atomicAdd(&redone, 1)] = matrix;
+  }
 };
 
 struct Panel {
@@ -70,8 +73,8 @@ struct Panel {
   uint4* packets;       // [batch][tiles - 1]
   int* progress;        // [batch][tiles]: finished tiles in each row, counted from column 0.
   int* tickets;
-  Redo* redo;
-  bool redoing;         // Whether to take only the matrices on its list.
+  Redo* redo;           // Where the pass lists the matrices that it does not serve.
+  const int* chosen;    // The matrices to take, or null for all.
   int64_t entries;      // n * n
   int batch, n, tiles, first, width;
   int group;            // Matrices that go through the waves together.
@@ -148,7 +151,7 @@ class Schedule {
 
  private:
   __device__ int listed(int member) const {
-    return panel_.redoing ? load_relaxed(panel_.redo->list() + member) : member;
+    return panel_.chosen ? load_relaxed(panel_.chosen + member) : member;
   }
 
   const Panel& panel_;

@@ -248,7 +248,8 @@ class Worker : Workplace<kParts> {
         __syncwarp();  // Keeps the rest from being scheduled ahead of what others wait for.
         own = pivots.factor();
         if constexpr (kParts == 2) send(to_fragment<2>(own), 2);
-        else check_growth(minus_inverse, minus_diagonal);
+        if (!is_sound(own, minus_inverse, minus_diagonal) && lane_index() == 0)
+          panel_.redo->add(task_.matrix, panel_.batch);
         break;
       }
       const Operand x = to_fragment<kParts>(pivots.solved());
@@ -282,7 +283,10 @@ class Worker : Workplace<kParts> {
     return entries;
   }
 
-  __device__ __forceinline__ void check_growth(const Block& inverse, float2 minus_diagonal) const {
+  // Whether this pass serves the matrix, as far as one diagonal block shows.
+  static __device__ __forceinline__ bool is_sound(const Block& factor, const Block& inverse,
+                                                  float2 minus_diagonal) {
+    if (kParts == 2) return !isnan(factor.at(0, 0));
     bool mild = true;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
@@ -290,9 +294,6 @@ class Worker : Workplace<kParts> {
       const float squares = warp_sum<4>(v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w);
       mild &= squares * (r ? -minus_diagonal.y : -minus_diagonal.x) <= kGrowthLimit;
     }
-    if (__all_sync(kFullWarp, mild) || lane_index() > 0) return;
-    Redo& redo = *panel_.redo;
-    if (!atomicExch(redo.marks(panel_.batch) + task_.matrix, 1))
-      redo.list()[atomicAdd(&redo.redone, 1)] = task_.matrix;
+    return __all_sync(kFullWarp, mild);
   }
 };

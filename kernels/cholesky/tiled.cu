@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "tile_rescue.cuh"
 #include "tile_tasks.cuh"
 
 namespace {
@@ -50,34 +51,34 @@ __device__ __forceinline__ void run_pass(const Panel& panel, int matrices, Phase
   else Feeder<kParts>(panel, matrices, box, phases).run();
 }
 
-// A call of its own, so that its hunger for registers does not cramp the other pass.
-template <bool kAligned>
-__device__ __noinline__ void run_split_pass(int matrices, Phases phases) {
-  run_pass<2, kAligned>(dynamic_smem<Mailbox>()->split_panel, matrices, phases);
-}
-
-// Returns the number of matrices to redo, once every pivot has been seen.
-__device__ __forceinline__ int await_verdicts(const Panel& panel) {
+// Returns the number of matrices to redo, once every pivot of the pass has been seen.
+__device__ __forceinline__ int await_verdicts(const Panel& panel, int matrices) {
   int& redone = dynamic_smem<Mailbox>()->redone;
   if (threadIdx.x == kWorkers) {
     Redo seen;
     do seen = load_acquire(panel.redo);
-    while (seen.checked_tiles < panel.batch * panel.tiles);
+    while (seen.checked_tiles < matrices * panel.tiles);
     redone = seen.redone;
   }
   __syncthreads();
   return redone;
 }
 
+// A call of its own, so that its hunger for registers does not cramp the other pass.
+template <bool kAligned>
+__device__ __noinline__ void run_split_pass(int matrices, Phases phases) {
+  run_pass<2, kAligned>(dynamic_smem<Mailbox>()->split_panel, matrices, phases);
+}
+
 // If `split` is a redo, factors `rounded` with one part and then, after the last panel, the
-// matrices that need it with two. Otherwise all matrices get two.
+// matrices that need it with two. Otherwise all matrices get two. Those that fail are rescued.
 template <bool kAligned>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Panel split,
              Counters counters) {
   if (threadIdx.x >= kWorkers) dynamic_smem<Mailbox>()->initialise(split);
   if (rounded.first == 0) {
-    if (threadIdx.x < kWorkers) prepare(rounded, counters, split.redoing);
+    if (threadIdx.x < kWorkers) prepare(rounded, counters, split.chosen);
     cooperative_groups::this_grid().sync();
   } else {
     __syncthreads();
@@ -85,20 +86,23 @@ factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Pane
 
   Phases phases;
   int matrices = split.batch;
-  if (split.redoing) {
+  if (split.chosen) {
     run_pass<1, kAligned>(rounded, matrices, phases);
-    if (rounded.rows() > rounded.width || (matrices = await_verdicts(rounded)) == 0) return;
+    if (rounded.rows() > rounded.width) return;
+    if ((matrices = await_verdicts(rounded, matrices)) == 0) return;
     if (threadIdx.x < kWorkers) mark_packets(split, kPacketPlanes<2>);
     cooperative_groups::this_grid().sync();  // The first pass may still be storing.
     phases.skip_task();
   }
   run_split_pass<kAligned>(matrices, phases);
+  if (const int failed = await_verdicts(split, matrices))
+    rescue_listed(split.a, split.l, split.n, split.redo->list(), failed);
 }
 
 // The regions of the workspace, as offsets in bytes. A redo has its own progress and ticket.
 struct Workspace {
   int tiles;
-  int64_t history = 0, packets, scales, progress, redo_progress, tickets, redo, bytes;
+  int64_t history = 0, packets, scales, progress, redo_progress, tickets, redo, rescue, bytes;
 
   Workspace(int batch, int n) : tiles(ceil_div(n, kTileSide)) {
     const int64_t rows = int64_t(batch) * tiles;
@@ -108,7 +112,8 @@ struct Workspace {
     redo_progress = progress + rows * kProgressStride * sizeof(int);
     tickets = redo_progress + rows * kProgressStride * sizeof(int);
     redo = tickets + round_up((tiles + 1) * sizeof(int), 128);
-    bytes = redo + sizeof(Redo) + 2 * int64_t(batch) * sizeof(int);
+    rescue = redo + round_up(Redo::bytes(batch), 128);
+    bytes = rescue + Redo::bytes(batch);
   }
 };
 
@@ -147,10 +152,11 @@ extern "C" int tiled_factor_panel(const float* a, float* l, void* workspace, con
   panel.band = std::max(round_up(ceil_div(rows, ceil_div(rows, band)), 2), width);
 
   Panel split = panel;
+  split.redo = region<Redo>(workspace, at.rescue);
   if (parts == 1) {
     split.progress = region<int>(workspace, at.redo_progress);
     split.tickets = region<int>(workspace, at.tickets) + at.tiles;
-    split.redoing = true, split.first = 0, split.width = split.band = at.tiles;
+    split.chosen = panel.redo->list(), split.first = 0, split.width = split.band = at.tiles;
   }
   const bool aligned = n % 4 == 0 && reinterpret_cast<uintptr_t>(a) % 16 == 0;
   LaunchConfig config = {unsigned(sm_count() * kBlocksPerSm), kThreads, sizeof(Mailbox)};

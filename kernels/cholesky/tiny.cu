@@ -147,7 +147,7 @@ __global__ void __launch_bounds__(32 * kTinyWarps, kSize <= 32 ? 8 : 4)
   const bool positive = factor_in_group<kSize, kLanes, Layout::kRowStride>(matrix, own, n);
   if (!positive && lane / kLanes < count) {
     const unsigned group = ((1u << kLanes) - 1) << (lane - own);
-    rescue(a + (first + lane / kLanes) * n * n, matrix, n, Layout::kRowStride, own, kLanes,
+    rescue(a + (first + lane / kLanes) * n * n, {matrix, Layout::kRowStride}, n, own, kLanes,
            [&] { __syncwarp(group); });
   }
   __syncwarp();

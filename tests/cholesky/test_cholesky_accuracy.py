@@ -12,7 +12,7 @@ from cholesky_inputs import (
     on_gpu,
 )
 
-from popkit.kernels.cholesky.entry import ONCHIP_LIMIT, custom_kernel
+from popkit.kernels.cholesky.entry import FITTING_LIMIT, ONCHIP_LIMIT, TINY_LIMIT, custom_kernel
 from popkit.reference import cholesky
 from popkit.reference.draws import Draws
 from popkit.reference.gates import EPSILON
@@ -23,8 +23,18 @@ BOARD_SHAPES = [
     *[(2, 2048), (8, 2048), (1, 4096), (2, 4096), (1, 8192)],
 ]
 LARGE_BOUNDARIES = [
-    *[(66, 287), (67, 288), (47, 289), (48, 289), (48, 447), (48, 448), (9, 447), (9, 448)],
-    *[(9, 513), (33, 512), (3, 1025), (1, 4097)],
+    *[(600, 65), (200, 192), (200, 193), (66, 303), (67, 304), (42, 305), (43, 305), (66, 368)],
+    *[
+        (90, 447),
+        (91, 447),
+        (91, 448),
+        (9, 447),
+        (9, 448),
+        (9, 513),
+        (33, 512),
+        (3, 1025),
+        (1, 4097),
+    ],
 ]
 
 
@@ -52,7 +62,7 @@ def test_every_family_at_the_small_boundaries(n, device):
     require_half_the_gate(matrices, batch=None)
 
 
-@pytest.mark.parametrize("n", [ONCHIP_LIMIT, ONCHIP_LIMIT + 1])
+@pytest.mark.parametrize("n", [FITTING_LIMIT, FITTING_LIMIT + 1])
 def test_every_family_where_the_matrix_leaves_the_chip(n, device):
     matrices = [make_matrix(family, n, cond, device) for family in FAMILIES for cond in (1, 5)]
     require_half_the_gate(matrices, batch=None)
@@ -89,7 +99,7 @@ def test_small_rows_are_as_accurate_as_large_ones(batch, n, device):
         assert residual.abs().max() < (32 * EPSILON if n <= ONCHIP_LIMIT else 2e-3)
 
 
-@pytest.mark.parametrize("n", [3, 32, 48, 290])
+@pytest.mark.parametrize("n", [3, 32, 48, 306])
 @pytest.mark.parametrize("scale", [2.0**-130, 2.0**125])
 def test_both_ends_of_the_float_range(n, scale, device):
     a = (make_matrix("tridiagonal", n, 0, device).double() * scale).float()[None]
@@ -119,7 +129,21 @@ def test_a_solve_with_the_factor_is_accurate(batch, n, device):
 
 
 @pytest.mark.parametrize(
-    ("batch", "n"), [(60, 7), (60, 29), (60, 40), (30, 64), (4, 144), (48, 290)]
+    ("batch", "n"),
+    [
+        *[
+            (60, 7),
+            (60, 29),
+            (1024, 40),
+            (30, 64),
+            (4, 144),
+            (48, 306),
+            (9, 305),
+            (9, 448),
+            (5, 481),
+        ],
+        *on_gpu((300, 512), (6, 2049)),
+    ],
 )
 def test_pivots_lost_to_rounding_are_rescued(batch, n, device):
     """The last pivot is put just above zero, so that float32 fails on many of these."""
@@ -132,3 +156,14 @@ def test_pivots_lost_to_rounding_are_rescued(batch, n, device):
     factor = custom_kernel(a)
     assert cholesky.check(a, factor).passed
     assert not factor.triu(1).any()
+
+
+@pytest.mark.gpu
+def test_a_rescue_when_all_pivots_are_near_rounding(device):
+    a = cholesky.generate_input(1, 511, 6, 347654269, "lowrank", device=device)
+    assert cholesky.check(a, custom_kernel(a)).passed
+
+
+@pytest.mark.parametrize("n", [33, TINY_LIMIT])
+def test_every_family_in_a_batch_large_enough_for_the_tiny_kernel(n, device):
+    require_half_the_gate([make_matrix(family, n, 4, device) for family in FAMILIES], batch=1024)

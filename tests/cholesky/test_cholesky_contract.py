@@ -75,7 +75,7 @@ def test_a_bad_matrix_gives_nan_for_itself_alone(batch, n, device):
     assert torch.equal(factor[len(FAULTS) + 1 :], clean[len(FAULTS) + 1 :])
 
 
-@pytest.mark.parametrize("n", [4, 32, 64, 304])
+@pytest.mark.parametrize("n", [4, 32, 64, 304, 320])
 def test_strides_and_alignment_do_not_matter(n, device):
     a = dense(2, n, device)
     expected = custom_kernel(a)
@@ -113,7 +113,7 @@ def test_batches_past_32_bit_offsets(batch, n, device):
 
 @pytest.mark.parametrize(
     ("batch", "n"),
-    on_gpu((4096, 32), (64, 256), (9, 289), (99, 289), (640, 512), (2, 2048), (1, 16384)),
+    on_gpu((4096, 32), (64, 256), (9, 305), (99, 447), (640, 512), (2, 2048), (1, 16384)),
 )
 def test_little_extra_memory_and_no_wait_for_the_card(batch, n, device):
     a = torch.eye(n, device=device).repeat(batch, 1, 1)

@@ -4,7 +4,18 @@ import pytest
 import torch
 from cholesky_inputs import SMALL_PATHS, make_matrix
 
-SHAPES = [*SMALL_PATHS, (70, 144), (2, 451), (2, 448)]
+SHAPES = [
+    *SMALL_PATHS,
+    (1024, 37),
+    (530, 70),
+    (530, 80),
+    (70, 144),
+    (70, 150),
+    (70, 307),
+    (70, 320),
+    (2, 451),
+    (2, 448),
+]
 
 
 def make_inputs():
@@ -18,8 +29,7 @@ def make_inputs():
 
 @pytest.mark.gpu
 def test_the_sanitizer_finds_nothing(sanitize):
-    done = sanitize(__file__)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert not sanitize(__file__)
 
 
 if __name__ == "__main__":

@@ -90,6 +90,23 @@ def test_an_ill_conditioned_diagonal_block_spoils_no_solve(device):
     assert levelled_residual(a, factor_tiled(a)) < 8 * EPSILON
 
 
+@pytest.mark.parametrize("width", [2, 99])
+def test_a_rescue_serves_each_matrix_of_a_mixed_batch(width, device):
+    """One matrix is indefinite, one is clean, and the others' middle pivot is barely positive."""
+    a = dense(10, 230, device)
+    exact = torch.linalg.cholesky(a.double())
+    a[2:, 101:, 100] = a[2:, 100, 101:] = 0
+    a[2:, 101:, :100] = a[2:, :100, 101:] = 0
+    edge = (a[2:, 100, 100] - exact[2:, 100, 100] ** 2).float()
+    a[2:, 100, 100] = torch.nextafter(edge, edge + 1)
+    a[0, 100, 100] = 0.01
+    factor = factor_tiled(a, ROUNDED._replace(width=width))
+    assert factor[0, -1, -1].isnan()
+    assert not factor.triu(1).any()
+    assert levelled_residual(a[1:2], factor[1:2]) < 2**-11
+    assert levelled_residual(a[2:], factor[2:]) < 16 * EPSILON
+
+
 def test_a_nan_of_all_ones_is_not_taken_for_an_unwritten_packet(device):
     a = dense(2, 200, device)
     a[0].view(torch.int32).fill_(-1)
