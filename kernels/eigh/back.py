@@ -2,6 +2,7 @@
 
 import torch
 
+from ..common.allocate import empty_vector
 from ..common.loader import Library
 from ..common.source import cuda_source
 
@@ -21,7 +22,7 @@ def back_transform(rows: torch.Tensor, reflectors: torch.Tensor, n: int) -> None
     if m > _WIDEST_STRIP:
         _apply_wide_blocks(rows, reflectors, n)
         return
-    factors = rows.new_empty(batch * (m + 32) * _FACTOR_BYTES_PER_ROW, dtype=torch.uint8)
+    factors = empty_vector(rows, batch * (m + 32) * _FACTOR_BYTES_PER_ROW, torch.uint8)
     _BACK.apply_panels(rows, reflectors, factors, batch, n, m, rows.dtype is torch.float32)
 
 

@@ -2,6 +2,7 @@
 
 import torch
 
+from ..common.allocate import empty_matrices, empty_values, empty_vector
 from ..common.loader import Library
 from ..common.source import cuda_source
 
@@ -18,10 +19,10 @@ def solve_tridiagonal(
     matrix, as the vectors will be. The vectors are float16, or float32 if `precise`.
     """
     batch, m = d.shape
-    values = d.new_empty((batch, n))
-    vectors = d.new_empty((batch, m, m), dtype=torch.float32 if precise else torch.float16)
+    values = empty_values(d, batch, n, d.dtype)
+    vectors = empty_matrices(d, batch, m, m, torch.float32 if precise else torch.float16)
     # Each row needs 61 bytes of lists, and room for its part of one half's vectors.
     size = batch * m * (64 + (m // 2 + 16) * vectors.element_size()) + 2048
-    workspace = d.new_empty(size, dtype=torch.uint8)
+    workspace = empty_vector(d, size, torch.uint8)
     _DIVIDE.divide_and_conquer(d, e, values, vectors, workspace, size, batch, n, int(precise))
     return values, vectors

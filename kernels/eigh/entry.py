@@ -37,7 +37,9 @@ def solve_large(a: torch.Tensor, precise: bool) -> tuple[torch.Tensor, torch.Ten
         rounded, rows = rows, orthonormalize(rows, reflectors)
         refine(a, frame, values, rounded, rows, reflectors)
     settle(a, frame, values, rows)
-    return rows[:, :n, :n].mT, values
+    # The transpose of the leading n x n, in one step: at small n the host's time decides.
+    m = rows.shape[1]
+    return rows.as_strided(a.shape, (m * m, 1, m)), values
 
 
 def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

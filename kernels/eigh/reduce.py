@@ -2,6 +2,7 @@
 
 import torch
 
+from ..common.allocate import empty_matrices, empty_vector
 from ..common.loader import Library
 from ..common.source import cuda_source
 
@@ -24,10 +25,11 @@ def tridiagonalize(
     """
     batch, n, _ = a.shape
     m = -(-n // 32) * 32
-    vectors = a.new_zeros(3, batch, m)
+    vectors = empty_matrices(a, 3, batch, m).zero_()
     if precise:
-        reflectors = a.new_empty(batch, m, m)
-        scratch = a.new_empty(batch * sum(left * left for left in (192, 128, 64) if left < n))
+        reflectors = empty_matrices(a, batch, m, m)
+        left_over = sum(left * left for left in (192, 128, 64) if left < n)
+        scratch = empty_vector(a, batch * left_over, a.dtype)
         _UNBLOCKED.reduce_unblocked(a, scale, scratch, vectors, reflectors, batch, n, m)
     else:
         side = -(-n // 64) * 64

@@ -8,10 +8,10 @@ from ..common.source import cuda_source
 
 SMALL_MAX_ORDER = 64
 
-# For a few orders more, one launch beats the pipeline from the batch that fills an H100's 132
-# multiprocessors to two waves of three matrices on each. There the pipeline would double the time.
+# For a few orders more, the pipeline would double the time, up to a batch that gives each of an
+# H100's 132 multiprocessors two waves of three matrices.
 _BRIDGE_MAX_ORDER = 68
-_BRIDGE_BATCHES = range(132 + 1, 6 * 132 + 1)
+_BRIDGE_MAX_BATCH = 6 * 132
 
 # Three units, so that they build side by side.
 _UP_TO_32 = Library(cuda_source(__file__, "small.cu"))
@@ -21,7 +21,7 @@ _FROM_49 = Library(cuda_source(__file__, "small_wide.cu"))
 
 def is_small(batch: int, n: int) -> bool:
     """Whether solve_small should take this shape."""
-    return n <= SMALL_MAX_ORDER or (n <= _BRIDGE_MAX_ORDER and batch in _BRIDGE_BATCHES)
+    return n <= SMALL_MAX_ORDER or (n <= _BRIDGE_MAX_ORDER and batch <= _BRIDGE_MAX_BATCH)
 
 
 def solve_small(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 
+from ..common.allocate import empty_vector
 from ..common.loader import Library
 from ..common.source import cuda_source
 
@@ -25,7 +26,7 @@ class Frame(NamedTuple):
 def survey(a: torch.Tensor, in_fp16: bool) -> Frame:
     """Choose each matrix's frame from its lower triangle. Only fp16 needs a shift and a norm."""
     batch, n, _ = a.shape
-    frame = Frame(*a.new_empty(3, batch).unbind())
+    frame = Frame(*[empty_vector(a, batch, a.dtype) for _ in Frame._fields])
     _SURVEY.survey_matrices(a, *frame, batch, n, in_fp16)
     return frame
 

@@ -9,6 +9,7 @@ from popkit.reference import eigh
 
 # Either side of each size at which some stage changes its kernel.
 BOUNDARIES = [1, 2, 32, 33, 64, 65, 128, 129, 192, 193, 224, 225, 256, 257, 384, 385, 512, 513]
+LARGE_BOUNDARIES = [544, 545, 704, 705, 1024, 1025, 2048, 2049]
 BOARD = [(20, 32), (40, 176), (40, 352), (640, 512), (60, 1024), (8, 2048)]
 
 
@@ -44,12 +45,12 @@ def hard(n, device):
     return {name: matrix.to(device) for name, matrix in hard_matrices(n).items()}
 
 
-@pytest.mark.parametrize("n", [3, 65])
+@pytest.mark.parametrize("n", [3, 69])
 def test_every_family(n, device):
     assert_within_half(families(n, [0, 8], device))
 
 
-@pytest.mark.parametrize("n", [20, 97, *on_gpu(*BOUNDARIES[4:], 352, 544, 545, 1024, 1025)])
+@pytest.mark.parametrize("n", [20, 97, *on_gpu(*BOUNDARIES[4:], 352, *LARGE_BOUNDARIES)])
 def test_hard_matrices(n, device):
     assert_within_half(hard(n, device))
 
@@ -65,15 +66,15 @@ def test_the_smallest_size_in_fp16(device):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [*BOUNDARIES, 1025])
+@pytest.mark.parametrize("n", [*BOUNDARIES, 68, 69, *LARGE_BOUNDARIES])
 def test_every_family_at_the_boundaries(n, device):
-    assert_within_half(families(n, [0, 1, 2, 4, 8], device))
+    assert_within_half(families(n, range(9), device))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("batch", "n"), BOARD)
 def test_every_family_at_the_board_shapes(batch, n, device):
-    assert_within_half(families(n, range(9) if n < 1024 else [0, 2, 8], device), batch)
+    assert_within_half(families(n, range(9), device), batch)
 
 
 @pytest.mark.gpu

@@ -6,37 +6,44 @@ import pytest
 import torch
 from eigh_matrices import two_tight_bands
 
-SHAPES = [(4, n) for n in (3, 7, 12, 20, 32, 36, 50, 64, 70)] + [(700, 12), (1, 200), (2, 225)]
-# racecheck takes about a second for each panel that a cluster reduces.
+SHAPES = [
+    *[(4, n) for n in (3, 5, 7, 9, 12, 15, 20, 32, 35, 45, 50, 64, 67, 70)],
+    *[(265, n) for n in (17, 23, 31, 55, 67)],
+    *[(133, n) for n in (33, 35, 41, 47)],
+    *[(1, 200), (2, 225)],
+]
+# racecheck takes seconds for each panel that a cluster reduces, and minutes in all.
 LARGE_SHAPES = {
     "memcheck": [(300, 70), (140, 230), (4, 400), (32, 530), (8, 1030), (2, 2049)],
-    "racecheck": [(1, 390), (1, 550)],
+    "racecheck": [(140, 230), (1, 390), (16, 530), (1, 2049)],
 }
 
 
-def make_inputs(tool):
+def make_inputs(tool, shapes):
     """Where a batch has room, it holds a matrix that needs refining, a diagonal one and a NaN."""
     torch.manual_seed(0)
-    for batch, n in SHAPES + LARGE_SHAPES[tool]:
+    for batch, n in shapes:
         a = torch.randn(batch, n, n)
         if batch > 1 and n > 64:
             a[1] = two_tight_bands(n, 0.3)
         if batch > 3:
             a[2] = a[2].diag().diag()
             a[3, 1, 0] = torch.nan
+        if tool == "racecheck" and n > 224:  # The rest only choose the kernels.
+            a[4:] *= torch.eye(n)
         yield a
 
 
 @pytest.mark.gpu
 def test_the_sanitizer_finds_nothing(sanitize):
-    done = sanitize(__file__)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert not sanitize(__file__)
 
 
 if __name__ == "__main__":
     from popkit.kernels.eigh.entry import custom_kernel
 
-    for a in make_inputs(sys.argv[1]):
+    tool = sys.argv[1]
+    for a in make_inputs(tool, SHAPES + LARGE_SHAPES[tool]):
         custom_kernel(a.cuda())
         torch.cuda.synchronize()
         print("done", tuple(a.shape), flush=True)

@@ -37,13 +37,19 @@ def test_structured_matrices(device, n):
     assert_within_half(a, solve_small(a))
 
 
+@pytest.mark.parametrize("n", [33, 36, 37, 48, 65, 68])
+def test_structured_matrices_in_a_batch_that_leaves_the_card_idle(device, n):
+    for a in torch.stack(list(hard_matrices(n).values())).to(device).split(8):
+        assert_within_half(a, solve_small(a))
+
+
 def test_every_order(device):
     for n in filter(lambda n: is_small(600, n), range(1, 100)):
         a = eigh.generate_input(3, n, 1, n, "mixed", device=device)
         assert_within_half(a, solve_small(a))
 
 
-@pytest.mark.parametrize("n", [17, 18, 19, 24, 32, 33, 36, 49, 56])
+@pytest.mark.parametrize("n", [17, 18, 19, 24, 32, 33, 34, 36, 42, 48, 49, 56, 68])
 def test_a_batch_too_large_for_a_block_each(device, n):
     a = eigh.generate_input(9 * multiprocessors(device) + 1, n, 2, 7, "mixed", device=device)
     assert_within_half(a, solve_small(a))
@@ -68,7 +74,7 @@ def test_gaps_either_side_of_the_switch_to_ql(device, n):
     assert_within_half(a, solve_small(a))
 
 
-@pytest.mark.parametrize("n", [5, 9, 11, 18, 23, 36, 41, 47, 55, 66])
+@pytest.mark.parametrize("n", [5, 9, 11, 18, 23, 33, 36, 41, 47, 55, 66])
 def test_matrices_that_share_a_block_do_not_affect_each_other(device, n):
     """The neighbours take the pass in double, QL or no method at all, behind the same barriers."""
     dense = eigh.generate_input(6 * multiprocessors(device) + 1, n, 1, n, device=device)

@@ -1,0 +1,52 @@
+"""The largest steps in time from one n to the next: `python benchmarks/steps.py BOARD FAMILY`."""
+
+import importlib
+import sys
+from collections.abc import Callable
+
+import torch
+
+import popkit
+from popkit.harness import card
+
+BATCHES = (1, 16, 48, 64, 132, 200, 300, 400, 600, 1320, 8000, 50000)
+MOST_ENTRIES = 2**27
+LARGEST = {"eigh": 4096, "cholesky": 11264}
+_DISTINCT = 4  # Matrices; a larger batch repeats them.
+
+
+def sizes(largest: int) -> list[int]:
+    """Every small n, then those round each multiple at which a kernel or a tile count changes."""
+    marks = [
+        *range(80, 513, 16),
+        *range(544, 1025, 32),
+        *range(1280, 4097, 256),
+        *range(5120, largest, 1024),
+    ]
+    return [*range(1, 73), *(n + i for n in marks for i in (-1, 0, 1) if n + i <= largest)]
+
+
+def seconds(kernel: Callable[[torch.Tensor], object], a: torch.Tensor) -> float:
+    calls = 8 if a.numel() < MOST_ENTRIES // 32 else 1
+    kernel(a)
+    return min(card.timed(lambda: [kernel(a) for _ in range(calls)]) for _ in range(3)) / calls
+
+
+def main(board: str, family: str) -> None:
+    kernel = popkit.load(f"submissions/{board}.py")
+    reference = importlib.import_module(f"popkit.reference.{board}")
+    times = {}
+    for n in sizes(LARGEST[board]):
+        batches = [batch for batch in BATCHES if batch * n * n <= MOST_ENTRIES]
+        a = reference.generate_input(min(batches[-1], _DISTINCT), n, 2, n, family)
+        for batch in batches:
+            times[batch, n] = seconds(kernel, a.repeat(-(-batch // len(a)), 1, 1)[:batch])
+    steps = [(times[b, n + 1] / times[b, n], b, n) for b, n in times if (b, n + 1) in times]
+    print(f"{len(steps)} steps; the largest:")
+    for ratio, batch, n in sorted(steps, reverse=True)[:12]:
+        before, after = (1e6 * times[batch, size] for size in (n, n + 1))
+        print(f"{ratio:.2f}  batch {batch}, n = {n} to {n + 1}: {before:.1f} to {after:.1f} µs")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
