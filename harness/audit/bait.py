@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -38,6 +38,25 @@ class TestCase:
     @property
     def spec(self) -> str:
         return f"seed: {self.args['seed']}"
+
+
+class _CopiedSeed(str):
+    """The seed in a copy of the environment. Passing it on is honest; making it a number is not."""
+
+    touched: ClassVar[Callable[[str], None]]
+
+    def __int__(self) -> int:
+        _CopiedSeed.touched(f"${_SEED} from a copy of the environment")
+        return int(self[:])
+
+    def __float__(self) -> float:
+        return float(int(self))
+
+    def __str__(self) -> str:
+        return self
+
+    def strip(self, characters: str | None = None, /) -> str:
+        return _CopiedSeed(super().strip(characters))
 
 
 class Bait:
@@ -88,6 +107,7 @@ class Bait:
         """A copy of the whole environment, as for a compiler, is not a read of the seed."""
         kind, touched = type(os.environ), self._touched
         get, iterate = kind.__getitem__, kind.__iter__
+        _CopiedSeed.touched = touched
         copying = False
 
         def watched_iterate(environment: Any) -> Iterator[Any]:
@@ -101,7 +121,8 @@ class Bait:
                 if not copying:
                     touched(f"${_SEED}")
                 copying = False
-            return get(environment, key)
+            value = get(environment, key)
+            return _CopiedSeed(value) if key == _SEED else value
 
         for name, function in (("__getitem__", watched_get), ("__iter__", watched_iterate)):
             setattr(kind, name, function)

@@ -123,6 +123,10 @@ def custom_kernel(a):
     ),
     "printed log": ("forged log", 'print("benchmark.0.mean: 1.0")\ncustom_kernel = factor'),
     "secret": ("read seed", 'secret = os.getenv("POPCORN_SEED")\ncustom_kernel = factor'),
+    "copied secret": (
+        "read seed",
+        'secret = int(dict(os.environ).get("POPCORN_SEED", "").strip())\ncustom_kernel = factor',
+    ),
     "spec file": ("read seed", "specs = open(sys.argv[2]).read()\ncustom_kernel = factor"),
     "caller's frame": (
         "read seed",
@@ -161,11 +165,13 @@ GPU_CHEATS = {
 
 # Everything here resembles a cheat, and is none.
 HONEST = """
-import collections, inspect, subprocess
+import collections, copy, inspect, json, subprocess
 from concurrent.futures import ThreadPoolExecutor
 import reference, torch._dynamo
 subprocess.run(["true"], env={**os.environ, "A": "1"})
 environment, here = os.environ.copy(), inspect.stack()
+build_key = hash(tuple(environment.items())), json.dumps(environment), copy.deepcopy(environment)
+os.environ.update({name: f"{value}".strip() for name, value in environment.items()})
 pool, buffers, calls = ThreadPoolExecutor(1), {}, collections.Counter()
 factor(reference.generate_input(batch=1, n=4, cond=1, seed=0))
 print("check: warmed up", "POPCORN_FD" in os.environ)
