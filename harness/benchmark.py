@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from popkit.harness import evaluator
+from popkit.harness.locks import separate_builds
 from popkit.harness.results import CaseResult, Run, Stats, SubmissionError
 from popkit.harness.runs import (
     Clock,
@@ -58,18 +59,8 @@ def run_benchmarks(
         runs = _run_ours(board, submissions, cases, ranked, secret, timeout, progress)
     else:
         stage = "leaderboard" if ranked else "benchmark"
-        runs = [
-            evaluator.run_stage(
-                board,
-                submission,
-                stage,
-                blank_results(cases, "benchmark"),
-                secret,
-                timeout,
-                progress,
-            )
-            for submission in submissions
-        ]
+        results = blank_results(cases, "benchmark")
+        runs = evaluator.run_stage(board, submissions, stage, results, secret, timeout, progress)
     for run in runs:
         run.score = score(board, run.cases)
         if any(case.stats and case.stats.err > _UNSTEADY * case.stats.mean for case in run.cases):
@@ -92,7 +83,10 @@ def _run_ours(
     progress: Progress,
 ) -> list[Run]:
     with ExitStack() as stack:
-        workers = [stack.enter_context(Worker(board, each, seed=secret)) for each in submissions]
+        workers = [
+            stack.enter_context(Worker(board, each, env=separate_builds(position), seed=secret))
+            for position, each in enumerate(submissions)
+        ]
         machine = workers[0].machine()
         require_gpu(machine, "timing")
         costs = workers[0].survey([with_secret(case.spec, secret) for case in cases])

@@ -14,11 +14,15 @@ _NO_CARD = (
     "not compiled with CUDA|without ATen_cuda|instantiate dummy base class|no NVIDIA driver"
     "|No CUDA GPU|no CUDA-capable device|driver version is insufficient|0 active drivers"
 )
+_NO_ROOM = (
+    "out of memory|MemoryError|can't allocate memory|_ALLOC_FAILED"
+    "|size calculation overflowed|integer multiplication overflow"
+)
 # The first match wins.
 _SIGNS: tuple[tuple[Cause, str], ...] = (
     ("needs a GPU", _NO_CARD),
     ("compile error", "BuildError|nvcc failed|Error building extension|CompilationError|ptxas "),
-    ("out of memory", "out of memory|OutOfMemoryError|MemoryError|can't allocate memory"),
+    ("out of memory", _NO_ROOM),
     ("CUDA fault", "CUDA error|AcceleratorError|cudaError|CUBLAS_STATUS|CUSOLVER_STATUS"),
     ("import error", "ModuleNotFoundError|ImportError|SyntaxError|IndentationError"),
 )

@@ -1,4 +1,4 @@
-"""The lock files of torch's `load_inline`, which outlive a build that is killed."""
+"""The build folders of torch's `load_inline`, whose locks outlive a build that is killed."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -6,6 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from popkit.kernels.common.builds import user_cache
+
+
+def _builds_root() -> Path:
+    chosen = os.environ.get("TORCH_EXTENSIONS_DIR")
+    return Path(chosen or user_cache() / "torch_extensions").resolve()
+
+
+def separate_builds(position: int) -> dict[str, str]:
+    """The environment for one of several files that are compared.
+
+    torch keeps one build for each extension name, which versions of a file usually share.
+    """
+    return {"TORCH_EXTENSIONS_DIR": str(_builds_root() / f"popkit-{position}")} if position else {}
 
 
 def process_folders() -> Iterator[Path]:
@@ -32,8 +45,7 @@ def remove_stale_locks() -> None:
 
     A live build keeps its lock open, which tells the two apart.
     """
-    chosen = os.environ.get("TORCH_EXTENSIONS_DIR")
-    root = Path(chosen or user_cache() / "torch_extensions").resolve()
+    root = _builds_root()
     if locks := {*root.glob("*/lock"), *root.glob("*/*/lock")}:
         for lock in locks - {path for entry in process_folders() for path in open_locks(entry)}:
             lock.unlink(missing_ok=True)

@@ -91,9 +91,13 @@ class Child:
     def signal(self, number: int) -> None:
         self._process.send_signal(number)
 
+    @property
+    def status(self) -> int | None:
+        return self._process.returncode
+
     def ending(self) -> str:
         """How the process ended, in words."""
-        code = self._process.returncode
+        code = self.status
         if code is None or code >= 0:
             return f"the process exited with status {code}"
         hint = "; the system does that when memory runs out" if -code == signal.SIGKILL else ""

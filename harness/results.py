@@ -87,6 +87,11 @@ class Launch:
     gap: float
 
 
+def span(launches: Sequence[Launch]) -> float:
+    """From the first start to the last end."""
+    return max((launch.start + launch.duration for launch in launches), default=0.0)
+
+
 @dataclass
 class CaseResult:
     spec: Spec

@@ -88,17 +88,28 @@ def memory_needed(cost: Cost | None) -> float:
     return cost.input_bytes * cost.peak_factor if cost else 0
 
 
+def _shortage(needed: float, machine: Machine) -> str:
+    have = f"the {machine.gpu or 'host'} has {machine.memory / 2**30:,.0f} GiB"
+    return f"{needed / 2**30:,.0f} GiB, and {have}"
+
+
 def fits(case: CaseResult, cost: Cost | None, machine: Machine) -> bool:
     """An official case that is too large is skipped with the reason; the user's own is refused."""
     needed = memory_needed(cost)
     if needed > machine.memory:
-        case.message = (
-            f"needs about {needed / 2**30:,.0f} GiB, and the {machine.gpu or 'host'} has "
-            f"{machine.memory / 2**30:,.0f} GiB"
-        )
+        case.message = f"needs about {_shortage(needed, machine)}"
         if case.index is None:
             raise InputError(f"the case '{format_spec(case.spec)}' {case.message}")
     return needed <= machine.memory
+
+
+def refuse_oversized(worker: Worker, cases: Sequence[CaseResult]) -> None:
+    """A problem folder states no cost, so its generator is tried on the user's own cases."""
+    for spec in (case.spec for case in cases if case.index is None):
+        machine = worker.machine()
+        if machine.gpu and (needed := worker.least_memory(spec, machine.memory)) > machine.memory:
+            shortage = _shortage(needed, machine)
+            raise InputError(f"the case '{format_spec(spec)}' needs at least {shortage}")
 
 
 def fitting_cases(

@@ -12,6 +12,8 @@ from popkit.task.board import Board
 from popkit.task.errors import InputError
 
 STAGED_NAME = "submission.py"
+# Where a profile under a problem's own evaluator leaves its launches.
+TRACES_NAME = "traces.json"
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def run_tests(
         raise InputError(f"--sanitize needs the emulator, which '{board.name}' cannot run under")
     cases = blank_results(tests, "test") + blank_results(benchmarks, "benchmark")
     if not board.reference:
-        run = evaluator.run_stage(board, submission, "test", cases, None, timeout, progress)
+        (run,) = evaluator.run_stage(board, [submission], "test", cases, None, timeout, progress)
         with keeping_finished(run):
             _check_repeats(board, submission, run, timeout, progress)
         return run.finish()
@@ -83,8 +83,10 @@ def _check_repeats(
                 suspects.append((case, error.failure))
     if suspects:
         trials = [CaseResult(case.spec, case.group, case.index) for case, _ in suspects]
-        evaluator.run_stage(board, submission, "leaderboard", trials, None, timeout, progress)
-        for (case, failure), trial in zip(suspects, trials, strict=True):
+        (ranked,) = evaluator.run_stage(
+            board, [submission], "leaderboard", trials, None, timeout, progress
+        )
+        for (case, failure), trial in zip(suspects, ranked.cases, strict=True):
             if trial.failure:
                 wrong = trial.failure.cause == "wrong result"
                 case.status, case.failure = "fail", failure if wrong else trial.failure

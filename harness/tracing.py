@@ -1,5 +1,6 @@
 """Profiles of `custom_kernel` alone, without the generator or the flush. Runs in the child."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -18,11 +19,17 @@ _MARKER = "spin_kernel"
 _MARKER_CYCLES = 2_000_000
 
 
-def _warmed_input(session: Session, spec: Spec) -> Any:
-    data = session.generate(spec)
-    session.kernel(clone(data))
+def _warm_up(kernel: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    kernel(*clone(arguments))
     card.synchronize()
-    return data
+
+
+def _marked_call(kernel: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    card.flush_l2()
+    torch.cuda._sleep(_MARKER_CYCLES)
+    result = kernel(*arguments)
+    card.synchronize()
+    return result
 
 
 def timeline(spans: list[tuple[str, float, float]]) -> list[Launch]:
@@ -38,16 +45,13 @@ def timeline(spans: list[tuple[str, float, float]]) -> list[Launch]:
     return launches
 
 
-def trace(session: Session, spec: Spec) -> list[dict[str, Any]]:
-    data = _warmed_input(session, spec)
+def traced_call(kernel: Callable[..., Any], *arguments: Any) -> tuple[Any, list[dict[str, Any]]]:
+    """The result of a warm call, and its launches."""
+    _warm_up(kernel, arguments)
     # torch.profiler is a layer over this, and takes seconds to import torch's compiler.
     with profile(use_device="cuda", use_cpu=False, use_kineto=True) as profiler:
-        # The first pass pays for the profiler's own start.
-        for given in (clone(data), data):
-            card.flush_l2()
-            torch.cuda._sleep(_MARKER_CYCLES)
-            session.kernel(given)
-            card.synchronize()
+        _marked_call(kernel, clone(arguments))  # pays for the profiler's own start
+        result = _marked_call(kernel, arguments)
     spans = [
         (event.name, event.time_range.start, event.time_range.end)
         for event in profiler.function_events
@@ -55,12 +59,21 @@ def trace(session: Session, spec: Spec) -> list[dict[str, Any]]:
     ]
     if not any(_MARKER in name for name, _, _ in spans):
         raise RuntimeError("the profiler recorded nothing on the card; is CUPTI available?")
-    return [asdict(launch) for launch in timeline(spans)]
+    return result, [asdict(launch) for launch in timeline(spans)]
+
+
+def ncu_call(kernel: Callable[..., Any], *arguments: Any) -> Any:
+    """A warm call, between the marks at which Nsight Compute starts and stops."""
+    _warm_up(kernel, arguments)
+    with torch.cuda.profiler.profile():
+        result = kernel(*arguments)
+        card.synchronize()
+    return result
+
+
+def trace(session: Session, spec: Spec) -> list[dict[str, Any]]:
+    return traced_call(session.kernel, session.generate(spec))[1]
 
 
 def call_in_range(session: Session, spec: Spec) -> None:
-    """One call, between the marks at which Nsight Compute starts and stops."""
-    data = _warmed_input(session, spec)
-    with torch.cuda.profiler.profile():
-        session.kernel(data)
-        card.synchronize()
+    ncu_call(session.kernel, session.generate(spec))

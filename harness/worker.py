@@ -23,6 +23,7 @@ CHILD_MODULE = "popkit.harness.child"
 START_SECONDS = 300
 DEFAULT_SEED = 42
 _STACK_SECONDS = 5
+_SIZING_SECONDS = 30
 
 
 class Worker:
@@ -43,7 +44,7 @@ class Worker:
     ) -> None:
         self.board, self.submission = board, submission
         self.import_limit: float = max(board.timeouts.test, board.timeouts.benchmark)
-        self._env, self._prefix, self._seed = env or {}, prefix, seed or DEFAULT_SEED
+        self.env, self._prefix, self._seed = env or {}, prefix, seed or DEFAULT_SEED
         self._child: Child | None = None
         self._waiting = False
         self._loaded = False
@@ -70,6 +71,14 @@ class Worker:
     def survey(self, specs: Sequence[Spec]) -> list[Cost | None]:
         """Raises InputError for a spec that the problem refuses."""
         return [cost and Cost(**cost) for cost in self._ask_of_problem("survey", specs=specs)]
+
+    def least_memory(self, spec: Spec, enough: int) -> int:
+        """Bytes of the card that the generator surely needs, counted until they pass `enough`."""
+        self._send("popkit.harness.sizing:least_memory", spec=spec, enough=enough)
+        try:
+            return int(self._receive(_SIZING_SECONDS))
+        except SubmissionError:
+            return 0
 
     def begin_load(self) -> None:
         """Start importing the submission, without waiting for it."""
@@ -117,7 +126,7 @@ class Worker:
     def _start(self) -> Child:
         if self._child is None:
             command = [*self._prefix, sys.executable, "-m", CHILD_MODULE]
-            self._child = Child(command, self.folder, self._env)
+            self._child = Child(command, self.folder, self.env)
         return self._child
 
     def _ask_of_problem(self, name: str, **arguments: Any) -> Any:

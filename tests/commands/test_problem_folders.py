@@ -1,5 +1,7 @@
 """Problem folders in the platform's form, with a small evaluator that keeps its contract."""
 
+import os
+
 import pytest
 from command_helpers import causes, popkit, popkit_json, write
 
@@ -152,6 +154,96 @@ def test_a_project_entry_runs_ranked_with_the_secret(checkout, tmp_path, fake_ca
     (run,) = found["runs"]
     assert [case["index"] for case in run["cases"]] == [1]
     assert run["score"] == pytest.approx(40.5e-6) and run["protocol"] == "evaluator ranked"
+
+
+def logging_file(path, last_words=""):
+    body = f"""
+import os, time
+def custom_kernel(n):
+    with open(os.environ["FAKE_CARD_LOG"], "a") as log:
+        print("{path.stem}", n, os.getppid(), os.environ["TORCH_EXTENSIONS_DIR"], file=log)
+    {last_words}
+    return 2 * n
+"""
+    return write(path, HEADER + body)
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "order", "starts"),
+    [
+        ("ab", (), "a1 b1 b2 a2 a3 b3", 6),
+        ("a", (), "a1 a2 a3", 1),
+        ("ab", ("--ranked",), "a1 a2 a3 b1 b2 b3", 2),
+    ],
+)
+def test_files_take_turns_and_keep_their_builds_apart(
+    checkout, tmp_path, fake_card, monkeypatch, names, options, order, starts
+):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    write(checkout / "problems/toys/double_py/task.yml", TASK + "ranking_by: geom")
+    files = [logging_file(tmp_path / f"{name}.py") for name in names]
+    specs = [f"--spec=n: {n}" for n in (1, 2, 3)]
+    result = popkit("bench", *files, "--problem", checkout, *specs, *options)
+    calls = [line.split(maxsplit=3) for line in fake_card.read_text().splitlines()]
+    assert result.exit_code == 0 and " ".join(name + n for name, n, *_ in calls) == order
+    assert len({evaluator for _, _, evaluator, _ in calls}) == starts
+    assert len({builds for *_, builds in calls}) == len(names)
+
+
+def test_an_interrupt_keeps_the_finished_turns(checkout, tmp_path, fake_card, monkeypatch):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    interrupt = f"if n == 40: os.kill({os.getpid()}, 2), time.sleep(1000)"
+    files = logging_file(tmp_path / "a.py", interrupt), logging_file(tmp_path / "b.py")
+    _, found = popkit_json("bench", *files, "--problem", checkout)
+    statuses = [[case["status"] for case in run["cases"]] for run in found["runs"]]
+    assert statuses == [["pass", "skip"], ["pass", "pass"]]
+
+
+def test_a_file_that_does_not_import_leaves_the_turns(checkout, tmp_path, fake_card):
+    files = write(tmp_path / "a.py", HEADER + "import some_library"), tmp_path / "good.py"
+    _, found = popkit_json("bench", *files, "--problem", checkout)
+    broken, good = found["runs"]
+    assert broken["failure"]["cause"] == "import error" and good["passed"]
+
+
+def with_generator(checkout, body):
+    """The fake card has 4 GiB."""
+    source = f"import torch\ndef gib(n): return torch.ones(n, 2**28, device='cuda')\n{body}"
+    write(checkout / "problems/toys/reference.py", source)
+    staged = "files:\n  - {name: reference.py, source: ../reference.py}"
+    write(checkout / "problems/toys/double_py/task.yml", TASK.replace("files:", staged))
+
+
+@pytest.mark.parametrize("command", ["test", "bench", "profile"])
+def test_an_oversized_spec_is_refused_before_the_import(checkout, tmp_path, fake_card, command):
+    with_generator(checkout, "def generate_input(n): return gib(n), gib(n), gib(1).sum().item()")
+    file = write(tmp_path / "a.py", HEADER + f"open({str(fake_card)!r}, 'w')")
+    result = popkit(command, file, "--problem", checkout, "--spec", "n: 3")
+    assert result.exit_code == 2 and not fake_card.exists()
+    assert "'n: 3' needs at least 6 GiB, and the NVIDIA H100 has 4 GiB" in result.stderr
+
+
+def test_a_spec_that_may_fit_is_not_refused(checkout, tmp_path, fake_card):
+    generator = """
+def generate_input(n):
+    if n == 1: return [gib(3).sum() for _ in range(3)]
+    if n == 2: return gib(1).expand(99, -1), torch.empty(2**33)
+    if n == 3: return gib(99 if gib(1).sum() < 0 else 1)
+    while True: gib(1)
+"""
+    with_generator(checkout, generator)
+    specs = [f"--spec=n: {n}" for n in (1, 2, 3, 4)]
+    assert popkit("test", tmp_path / "good.py", "--problem", checkout, *specs).exit_code == 0
+
+
+def test_running_out_of_memory_is_named(checkout, tmp_path, fake_card):
+    body = "import torch\ndef custom_kernel(n): torch.empty(2**40, 2**(10 * n))"
+    arguments = "test", write(tmp_path / "a.py", HEADER + body), "--problem", checkout
+    assert causes(popkit_json(*arguments, "--case", "0,3")[1]) == ["out of memory"] * 2
+    catching = EVALUATOR.replace("mismatch", "CUDA out of memory. Tried to allocate 99 GiB")
+    write(checkout / "problems/toys/eval.py", catching)
+    write(tmp_path / "a.py", HEADER + "def custom_kernel(n): pass")
+    assert causes(popkit_json(*arguments, "--case", 0)[1]) == ["out of memory"]
 
 
 def test_a_missing_package_is_named(checkout, tmp_path, fake_card):

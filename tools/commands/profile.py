@@ -9,7 +9,7 @@ from typing import Any
 import click
 from rich.table import Table
 
-from popkit.harness.results import CaseResult, Launch
+from popkit.harness.results import CaseResult, Launch, span
 from popkit.task.spec import format_spec
 from popkit.tools import api, render
 from popkit.tools.cli import EXIT_FAILED
@@ -60,14 +60,10 @@ def command(file: Path, timeline: bool, ncu: bool, json_path: str | None, **opti
         raise SystemExit(EXIT_FAILED)
 
 
-def _span(launches: Sequence[Launch]) -> float:
-    return max((launch.start + launch.duration for launch in launches), default=0.0)
-
-
 def _heading(case: CaseResult) -> str:
     gaps = sum(launch.gap for launch in case.launches)
     return (
-        f"{format_spec(case.spec)}: {duration(_span(case.launches))} from first start to last "
+        f"{format_spec(case.spec)}: {duration(span(case.launches))} from first start to last "
         f"end, {duration(gaps)} of it in gaps"
     )
 
@@ -83,14 +79,14 @@ def _table(launches: Sequence[Launch], timeline: bool) -> Table:
     for position, launch in enumerate(launches):
         groups.setdefault(position if timeline else launch.name, []).append(launch)
     rows = table("kernel", ">start" if timeline else ">calls", ">time", ">share", ">gaps before")
-    span = _span(launches)
+    whole = span(launches)
     for group in groups.values():
         time = sum(launch.duration for launch in group)
         rows.add_row(
             safe(_short_name(group[0].name)),
             duration(group[0].start) if timeline else str(len(group)),
             duration(time),
-            f"{time / span:.1%}" if span else "",
+            f"{time / whole:.1%}" if whole else "",
             duration(sum(launch.gap for launch in group)),
         )
     return rows
