@@ -27,7 +27,7 @@ def sizes(largest: int) -> list[int]:
 
 
 def seconds(kernel: Callable[[torch.Tensor], object], a: torch.Tensor) -> float:
-    calls = 8 if a.numel() < MOST_ENTRIES // 32 else 1
+    calls = 8 if a.numel() < MOST_ENTRIES // 10 else 2
     kernel(a)
     return min(card.timed(lambda: [kernel(a) for _ in range(calls)]) for _ in range(3)) / calls
 
@@ -35,15 +35,27 @@ def seconds(kernel: Callable[[torch.Tensor], object], a: torch.Tensor) -> float:
 def main(board: str, family: str) -> None:
     kernel = popkit.load(f"submissions/{board}.py")
     reference = importlib.import_module(f"popkit.reference.{board}")
-    times = {}
-    for n in sizes(LARGEST[board]):
-        batches = [batch for batch in BATCHES if batch * n * n <= MOST_ENTRIES]
-        a = reference.generate_input(min(batches[-1], _DISTINCT), n, 2, n, family)
+    times: dict[tuple[int, int], float] = {}
+
+    def measure(n: int, batches: list[int]) -> None:
+        a = reference.generate_input(_DISTINCT if n <= 4096 else 1, n, 2, n, family)
         for batch in batches:
-            times[batch, n] = seconds(kernel, a.repeat(-(-batch // len(a)), 1, 1)[:batch])
-    steps = [(times[b, n + 1] / times[b, n], b, n) for b, n in times if (b, n + 1) in times]
-    print(f"{len(steps)} steps; the largest:")
-    for ratio, batch, n in sorted(steps, reverse=True)[:12]:
+            found = seconds(kernel, a.repeat(-(-batch // len(a)), 1, 1)[:batch])
+            times[batch, n] = min(found, times.get((batch, n), found))
+
+    def steps() -> list[tuple[float, int, int]]:
+        pairs = [(batch, n) for batch, n in times if (batch, n + 1) in times]
+        return sorted(((times[b, n + 1] / times[b, n], b, n) for b, n in pairs), reverse=True)
+
+    for n in sizes(LARGEST[board]):
+        measure(n, [batch for batch in BATCHES if batch * n * n <= MOST_ENTRIES])
+    # The host stalls now and then, so both sides of the largest steps are timed again.
+    for _ in range(3):
+        for _, batch, n in steps()[:40]:
+            measure(n, [batch])
+            measure(n + 1, [batch])
+    print(f"{len(steps())} steps; the largest:")
+    for ratio, batch, n in steps()[:12]:
         before, after = (1e6 * times[batch, size] for size in (n, n + 1))
         print(f"{ratio:.2f}  batch {batch}, n = {n} to {n + 1}: {before:.1f} to {after:.1f} µs")
 

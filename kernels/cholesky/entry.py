@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import torch
 
+from ..common.allocate import ask_size, empty_matrices, empty_vector
 from ..common.checks import require_matrices
 from ..common.loader import Library, finish_builds
 from ..common.source import cuda_source
@@ -32,9 +33,7 @@ def _suits_tiles(batch: int, n: int) -> bool:
 
 @lru_cache(maxsize=256)
 def _far_bytes(n: int) -> int:
-    size = torch.empty((), dtype=torch.int64, device="cpu")
-    _ONCHIP.onchip_far_bytes(size, n)
-    return int(size)
+    return ask_size(_ONCHIP.onchip_far_bytes, n)
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:
@@ -50,10 +49,10 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
         return torch.empty_like(a)
     if _suits_tiles(batch, n):
         return factor_tiled(a)
-    factor = torch.empty_like(a)
+    factor = empty_matrices(a, batch, n, n)
     if _suits_lanes(batch, n):
         _TINY.factor_tiny(a, factor, batch, n)
     else:
-        far = a.new_empty(batch * _far_bytes(n), dtype=torch.uint8) if n > FITTING_LIMIT else None
+        far = empty_vector(a, batch * _far_bytes(n), torch.uint8) if n > FITTING_LIMIT else None
         _ONCHIP.factor_onchip(a, factor, far, batch, n)
     return factor

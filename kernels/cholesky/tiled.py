@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from ..common.allocate import ask_size, empty_matrices, empty_vector
 from ..common.loader import Library
 from ..common.source import cuda_source
 
@@ -53,9 +54,7 @@ def plan_tiles(batch: int, n: int) -> TilePlan:
 
 @lru_cache(maxsize=256)
 def _tiled_workspace_bytes(batch: int, n: int) -> int:
-    size = torch.empty((), dtype=torch.int64, device="cpu")
-    _TILED[1].tiled_workspace_bytes(size, batch, n)
-    return int(size)
+    return ask_size(_TILED[1].tiled_workspace_bytes, batch, n)
 
 
 def factor_tiled(a: torch.Tensor, plan: TilePlan | None = None) -> torch.Tensor:
@@ -63,8 +62,8 @@ def factor_tiled(a: torch.Tensor, plan: TilePlan | None = None) -> torch.Tensor:
     batch, n, _ = a.shape
     parts, width, blocks_per_sm, *schedule = plan or plan_tiles(batch, n)
     tiles = -(-n // _TILE_SIDE)
-    factor = torch.empty_like(a)
-    workspace = a.new_empty(_tiled_workspace_bytes(batch, n), dtype=torch.uint8)
+    factor = empty_matrices(a, batch, n, n)
+    workspace = empty_vector(a, _tiled_workspace_bytes(batch, n), torch.uint8)
     side = tiles * _TILE_SIDE
     rounded = a.new_empty((batch, side, side), dtype=torch.float16) if width < tiles else None
     for first in range(0, tiles, width):

@@ -32,3 +32,10 @@ def empty_vector(like: torch.Tensor, count: int, dtype: torch.dtype) -> torch.Te
     if not _ONE_CARD:
         return like.new_empty(count, dtype=dtype)
     return _empty_on_card((count,), (1,), dtype)
+
+
+def ask_size(function: Callable[..., None], *arguments: int) -> int:
+    """What a unit's function writes to the int64_t that is its first parameter."""
+    size = torch.empty((), dtype=torch.int64, device="cpu")
+    function(size, *arguments)
+    return int(size)

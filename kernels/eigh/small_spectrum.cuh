@@ -159,12 +159,15 @@ template <class P, class W>
 __device__ __forceinline__ void twisted_vector(typename P::Workspace& w, Spectrum<W, P::N>& s,
                                                int j) {
   constexpr int N = P::N;
+  // Where long factors in double spill anyway, unrolling them only costs time.
+  constexpr bool kSpills = sizeof(W) == 8 && P::Threads::kStraddles && N > 48 && P::kMinBlocks > 1;
+  constexpr int kUnroll = kSpills ? 2 : N;
   const W value = s.values[j];
 
   // Above the twist z[k] = up[k] z[k + 1]; below it z[k] = down[k] z[k - 1].
   W up[N], down[N];
   InversePivots<W> top, bottom;
-#pragma unroll
+#pragma unroll kUnroll
   for (int k = 0; k < N; ++k) {
     const int m = N - 1 - k, after_m = (m + 1) % N;
     up[k] = -s.coupling[(k + 1) % N] * top.next(k, s.diagonal[k] - value, s.coupling_squared[k]);
@@ -175,7 +178,7 @@ __device__ __forceinline__ void twisted_vector(typename P::Workspace& w, Spectru
   // the smallest positive pivot, and the least as a signed one is the smallest negative pivot.
   unsigned positive = ~0u;
   int negative = INT32_MAX;
-#pragma unroll
+#pragma unroll kUnroll
   for (int k = 0; k < N; ++k) {
     W pivot = s.diagonal[k] - value;
     if (k > 0) pivot = mul_add(s.coupling[k], up[(k + N - 1) % N], pivot);
@@ -188,16 +191,16 @@ __device__ __forceinline__ void twisted_vector(typename P::Workspace& w, Spectru
   const float twist = least & 255;  // Comparing floats gives a 1 or a 0 in one instruction.
 
   W above = 0, below = 0;
-#pragma unroll
+#pragma unroll kUnroll
   for (int k = N - 1; k >= 0; --k) up[k] = above = mul_add(up[k], above, W(k == twist));
-#pragma unroll
+#pragma unroll kUnroll
   for (int k = 0; k < N; ++k) {
     up[k] = mul_add(down[k], below, up[k]);
     below = mul_add(down[k], below, W(k == twist));
   }
   const W inverse_length = reciprocal_root(
       interleaved_sum<N, W>([&](int k, W sum) { return mul_add(up[k], up[k], sum); }));
-#pragma unroll
+#pragma unroll kUnroll
   for (int k = 0; k < N; ++k) w.vectors[k][j] = up[k] * inverse_length;
   s.values[j] = mul_add(gamma * inverse_length, inverse_length, value);
   // A length that overflowed must not pass for a small residual.
