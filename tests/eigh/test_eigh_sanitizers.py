@@ -6,6 +6,9 @@ import pytest
 import torch
 from eigh_matrices import two_tight_bands
 
+from popkit.kernels.common.loader import Library
+from popkit.kernels.common.source import cuda_source
+
 SHAPES = [
     *[(4, n) for n in (3, 5, 7, 9, 12, 15, 20, 32, 35, 45, 50, 64, 67, 70)],
     *[(265, n) for n in (17, 23, 31, 55, 67)],
@@ -15,7 +18,7 @@ SHAPES = [
 # racecheck takes seconds for each panel that a cluster reduces, and minutes in all.
 LARGE_SHAPES = {
     "memcheck": [(300, 70), (140, 230), (4, 400), (32, 530), (8, 1030), (2, 2049)],
-    "racecheck": [(140, 230), (1, 390), (16, 530), (1, 2049)],
+    "racecheck": [(140, 230), (1, 390), (16, 530), (1, 1030)],
 }
 
 
@@ -34,6 +37,17 @@ def make_inputs(tool, shapes):
         yield a
 
 
+def reduce_stretches():
+    """Three panels in each layout of the largest sizes, with columns in global memory."""
+    unit = Library(cuda_source(__file__, "reduce_stretch.cu"))
+    for n in (2032, 2096):
+        side = -(-n // 64) * 64
+        tiles, reflectors = (torch.randn(2, side, side, device="cuda") / 16).half()
+        panels, vectors = torch.zeros(2, side, 16, device="cuda")
+        unit.reduce_stretch(torch.ones(1, device="cuda"), tiles, panels, vectors, reflectors, 1, n)
+        print("done", n, vectors.count_nonzero().item(), flush=True)
+
+
 @pytest.mark.gpu
 def test_the_sanitizer_finds_nothing(sanitize):
     assert not sanitize(__file__)
@@ -47,3 +61,4 @@ if __name__ == "__main__":
         custom_kernel(a.cuda())
         torch.cuda.synchronize()
         print("done", tuple(a.shape), flush=True)
+    reduce_stretches()
