@@ -15,7 +15,7 @@
 #include "pivots.cuh"
 #include "tile_io.cuh"
 
-constexpr int kWorkers = 32 * kTileBlocks;
+constexpr int kWorkers = 32 * kTileBlocks, kThreads = kWorkers + 32;
 constexpr int kChunkPlanes = kTilePlanes<1>;  // A whole tile in one part, half a tile in two.
 constexpr int kSlotPlanes = kSources * kChunkPlanes;
 // More would leave the L1 cache too small to hold a task's loads of A while they are on their way.
@@ -28,6 +28,7 @@ struct Mailbox {
   uint64_t full[kStages], empty[kStages];
   uint64_t posted, strips[kTileBlocks];  // The task, and each strip of its packet, is there.
   uint64_t solved, finished;             // The workers are done with its column, and with the rest.
+  uint64_t everyone;                     // For a rescue.
   Panel split_panel;                     // For the pass that cannot reach the kernel's parameters.
   Task task;
   int last_chunk_polled, redone;
@@ -40,7 +41,7 @@ struct Mailbox {
     for (int i = 0; i < kStages; ++i)
       mbarrier_init(&full[i], 1), mbarrier_init(&empty[i], kWorkers);
     for (uint64_t& strip : strips) mbarrier_init(&strip, 32);
-    mbarrier_init(&posted, 1);
+    mbarrier_init(&posted, 1), mbarrier_init(&everyone, kThreads);
     mbarrier_init(&solved, kWorkers), mbarrier_init(&finished, kWorkers);
     mbarrier_init_fence();
   }

@@ -6,6 +6,7 @@
 #pragma once
 #include <cooperative_groups.h>
 
+#include "../common/sync.cuh"
 #include "rescue.cuh"
 #include "tile_plan.cuh"
 
@@ -14,7 +15,8 @@ using RescueScratch = double[kRescueWidth][kRescueWidth];  // [column][diagonal 
 
 // Finishes the columns from `left` in the rows from `top`, and in the diagonal rows if they adjoin.
 __device__ __forceinline__ void rescue_rows(const float* a, DoubleFactor<int64_t> l, int n,
-                                            int left, int top, RescueScratch& shared) {
+                                            int left, int top, RescueScratch& shared,
+                                            uint64_t* barrier) {
   const int thread = threadIdx.x;
   const bool diagonal = thread < kRescueWidth;
   const int row = diagonal ? left + thread : top + thread - kRescueWidth, i = min(row, n - 1);
@@ -26,32 +28,34 @@ __device__ __forceinline__ void rescue_rows(const float* a, DoubleFactor<int64_t
   for (int first = 0; first < left; first += kRescueWidth) {
     for (int k = thread / 32; k < kRescueWidth; k += blockDim.x / 32)
       shared[k][lane_index()] = l.get(min(left + lane_index(), n - 1), first + k);
-    __syncthreads();
+    mbarrier_meet(barrier);
 #pragma unroll 4
     for (int k = 0; k < kRescueWidth; ++k) {
       const double entry = l.get(i, first + k);
 #pragma unroll
       for (int c = 0; c < kRescueWidth; ++c) sums[c] -= entry * shared[k][c];
     }
-    __syncthreads();
+    mbarrier_meet(barrier);
   }
 
   // The sums move down as columns finish, which keeps the loop rolled and them in registers.
 #pragma unroll 1
   for (int c = 0; c < min(kRescueWidth, n - left); ++c) {
     if (diagonal) shared[c][(thread - c) & 31] = sums[0];
-    __syncthreads();
+    mbarrier_meet(barrier);
     const double scale = is_valid_pivot(shared[c][0]) ? rsqrt(shared[c][0]) : NAN;
     const double entry = sums[0] * scale;
     if (stores && left + c <= row) l.set(row, left + c, entry);
 #pragma unroll
     for (int d = 1; d < kRescueWidth; ++d) sums[d - 1] = sums[d] - entry * scale * shared[c][d];
   }
-  __syncthreads();
+  mbarrier_meet(barrier);
 }
 
+// `barrier` is an mbarrier for all of the block's threads.
 __device__ __forceinline__ void rescue_listed(const float* a, float* l, int n, const int* list,
-                                           int count) {
+                                              int count, uint64_t* barrier) {
+  mbarrier_meet(barrier);
   const int rows_at_once = blockDim.x - kRescueWidth;
   const auto offset = [&](int64_t member) { return int64_t(list[member]) * n * n; };
   for (int left = 0; left < n; left += kRescueWidth) {
@@ -64,7 +68,7 @@ __device__ __forceinline__ void rescue_listed(const float* a, float* l, int n, c
         if (item % pieces == 0 && threadIdx.x == 0) factor.set(end - 1, end - 1, NAN);
       } else {
         rescue_rows(a + matrix, factor, n, left, left + kRescueWidth + item % pieces * rows_at_once,
-                    *dynamic_smem<RescueScratch>());
+                    *dynamic_smem<RescueScratch>(), barrier);
       }
     }
   }

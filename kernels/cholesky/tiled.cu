@@ -11,8 +11,6 @@
 
 namespace {
 
-constexpr int kThreads = kWorkers + 32;
-
 // What the first panel clears.
 struct Counters {
   int* start;
@@ -96,7 +94,8 @@ factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Pane
   }
   run_split_pass<kAligned>(matrices, phases);
   if (const int failed = await_verdicts(split, matrices))
-    rescue_listed(split.a, split.l, split.n, split.redo->list(), failed);
+    rescue_listed(split.a, split.l, split.n, split.redo->list(), failed,
+                  &dynamic_smem<Mailbox>()->everyone);
 }
 
 // The regions of the workspace, as offsets in bytes. A redo has its own progress and ticket.

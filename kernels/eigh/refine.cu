@@ -34,6 +34,9 @@ constexpr float kSteepOrder = 2048;  // Beyond this, that part was seen to grow 
 // cancelling. Then it is at most about n times this multiple of the largest over the effective
 // rank.
 constexpr float kCoherentError = 5.7e-4f;
+// Each panel may round a large diagonal entry the same way. The entries are below 1, and have been
+// seen to drift by nearly n times this.
+constexpr float kDriftError = 1.4e-6f;
 // Squared norms of a row of C: one that leaves the rows orthonormal, and one that allows less
 // damping.
 constexpr float kSmallRotation = 2e-3f, kModerateRotation = 0.1f;
@@ -89,7 +92,8 @@ __device__ __forceinline__ void screen(const Batch& batch, int matrix) {
   const float largest = fmaxf(-lowest, highest), rank = n * mean_square / (largest * largest);
   const float coherent = kCoherentError * sqrtf(n) * largest / rank;
   if (threadIdx.x % 32 != 0) return;
-  batch.passes[matrix] = fmaxf(hypotf(reduction, kVectorError * distance), coherent) > allowed;
+  const float independent = hypotf(reduction, kVectorError * distance);
+  batch.passes[matrix] = fmaxf(fmaxf(independent, coherent), kDriftError * n) > allowed;
   batch.halvings[matrix] = 0;
 }
 

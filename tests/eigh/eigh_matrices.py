@@ -30,6 +30,16 @@ def _laplacian(adjacency):
     return adjacency.sum(1).diag() - adjacency
 
 
+def _hubs(n, count):
+    """A graph whose last `count` nodes are joined to all."""
+    is_hub = torch.arange(n) >= n - count
+    return (is_hub[:, None] | is_hub).float()
+
+
+def hub_laplacian(n, count):
+    return _laplacian(_hubs(n, count)).flip(0, 1)
+
+
 def hard_matrices(n, seed=0):
     """Return float32 CPU matrices of order n, by name."""
     generator = torch.Generator().manual_seed(seed)
@@ -45,9 +55,6 @@ def hard_matrices(n, seed=0):
     ).abs()
     cube = ((index[:, None] ^ index)[..., None] == 2 ** torch.arange(12)).any(-1)
 
-    def hubs(count):
-        return ((index[:, None] >= n - count) | (index >= n - count)).float()
-
     return {
         "wilkinson": _tridiagonal((index - (n - 1) / 2).abs(), ones),
         "glued wilkinson": _tridiagonal(
@@ -60,10 +67,10 @@ def hard_matrices(n, seed=0):
         "grid laplacian": _laplacian((grid == 1).float()),
         "hypercube laplacian": _laplacian(cube.float()),
         "random laplacian": _laplacian(edges + edges.T),
-        "star laplacian": _laplacian(hubs(1)),
-        "two-hub laplacian": _laplacian(hubs(2)),
-        "many-hub laplacian": _laplacian(hubs(n // 11)).flip(0, 1),
-        "arrow": hubs(n // 8).flip(0, 1),
+        "star laplacian": _laplacian(_hubs(n, 1)),
+        "two-hub laplacian": _laplacian(_hubs(n, 2)),
+        "many-hub laplacian": hub_laplacian(n, n // 11),
+        "arrow": _hubs(n, n // 8).flip(0, 1),
         "periodic": index[:, None] * index % 7 - 3.0,
         "complete laplacian": _laplacian(torch.ones(n, n)),
         "block diagonal": noise * (index[:, None] // 24 == index // 24),

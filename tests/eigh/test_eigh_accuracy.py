@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from eigh_matrices import hard_matrices, on_gpu, two_tight_bands
+from eigh_matrices import hard_matrices, hub_laplacian, on_gpu, two_tight_bands
 
 from popkit.kernels.eigh.entry import custom_kernel
 from popkit.reference import eigh
@@ -63,6 +63,13 @@ def test_the_smallest_size_in_fp16(device):
     for case in ("dense", "band", "clustered", "lapack_dense_even_low_magnitude"):
         matrices[case] = eigh.generate_input(1, 225, 2, 1, case, device=device)[0]
     assert_within_half(matrices)
+
+
+@pytest.mark.parametrize("n", [1025, *on_gpu(700, 1500, 2100, 3000, 4096)])
+def test_a_large_diagonal_entry_that_drifts(n, device):
+    """Just above a power of two, the hubs' degrees lose the most to each rounding."""
+    counts = [n // 40] if device == "cpu" else [n // share for share in (3, 11, 24, 40, 200)]
+    assert_within_half({count: hub_laplacian(n, count).to(device) for count in counts})
 
 
 @pytest.mark.gpu

@@ -8,6 +8,7 @@ from eigh_matrices import two_tight_bands
 
 from popkit.kernels.common.loader import Library
 from popkit.kernels.common.source import cuda_source
+from popkit.kernels.eigh.back import _BACK
 
 SHAPES = [
     *[(4, n) for n in (3, 5, 7, 9, 12, 15, 20, 32, 35, 45, 50, 64, 67, 70)],
@@ -15,10 +16,10 @@ SHAPES = [
     *[(133, n) for n in (33, 35, 41, 47)],
     *[(1, 200), (2, 225)],
 ]
-# racecheck takes seconds for each panel that a cluster reduces, and minutes in all.
+# racecheck takes seconds for each panel that a cluster reduces, so it sees larger sizes in parts.
 LARGE_SHAPES = {
     "memcheck": [(300, 70), (140, 230), (4, 400), (32, 530), (8, 1030), (2, 2049)],
-    "racecheck": [(140, 230), (1, 390), (16, 530), (1, 1030)],
+    "racecheck": [(140, 230), (1, 390), (16, 530)],
 }
 
 
@@ -37,10 +38,12 @@ def make_inputs(tool, shapes):
         yield a
 
 
-def reduce_stretches():
-    """Three panels in each layout of the largest sizes, with columns in global memory."""
+def run_parts_of_large_sizes():
+    """The kernels that only n above 1024 gets: two panels in each layout of the reduction."""
+    grams = torch.eye(256, device="cuda").repeat(5, 1, 1, 1)
+    _BACK.factor_wide_blocks(grams, torch.empty_like(grams, dtype=torch.float16), 1, 1056)
     unit = Library(cuda_source(__file__, "reduce_stretch.cu"))
-    for n in (2032, 2096):
+    for n in (1056, 2080):
         side = -(-n // 64) * 64
         tiles, reflectors = (torch.randn(2, side, side, device="cuda") / 16).half()
         panels, vectors = torch.zeros(2, side, 16, device="cuda")
@@ -61,4 +64,4 @@ if __name__ == "__main__":
         custom_kernel(a.cuda())
         torch.cuda.synchronize()
         print("done", tuple(a.shape), flush=True)
-    reduce_stretches()
+    run_parts_of_large_sizes()
