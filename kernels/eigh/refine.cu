@@ -11,7 +11,8 @@
 // The damping d spares close pairs, whose rotations would be large, and leaves (1 - f g) K of the
 // residual. That is small enough after one pass unless the spectrum has tight bands. Then passes go
 // on with less damping until it is, and a closing one with the first damping restores
-// orthogonality.
+// orthogonality. In a large matrix, rotations that are small in each row can still add up over a
+// cluster. So it gets one more pass, to polish, with so much damping that it hardly rotates.
 //
 // All this is one cooperative launch, which ends after the screen if no matrix is chosen. Operands
 // are fp16; A has two planes, so that R is the residual of the fp32 matrix.
@@ -41,7 +42,9 @@ constexpr float kDriftError = 1.4e-6f;
 // damping.
 constexpr float kSmallRotation = 2e-3f, kModerateRotation = 0.1f;
 constexpr float kDamping = 1.0f / 128;  // Of the largest eigenvalue, before it is halved.
-constexpr int kMaxHalvings = 5, kMaxPasses = 16, kClosing = -1;
+constexpr int kMaxHalvings = 5, kMaxPasses = 16, kClosing = -1, kPolishing = -2;
+constexpr int kPolishedOrder = 1280;
+constexpr float kPolishingDamping = 1.0f / 8;
 constexpr float kResidualScale = 256;  // Over the largest eigenvalue; keeps R clear of underflow.
 constexpr float kSumUnit = 1 << 20;    // Integer sums have the same bits in any order.
 constexpr int kWarps = TileMultiplier::kWarps, kThreads = 32 * kWarps;
@@ -54,7 +57,7 @@ struct Batch {
   const float *a, *scale, *shift, *norm;
   float *values, *result;
   __half *rows, *spare, *first, *second, *planes;
-  int *passes, *halvings;  // For each matrix: how many it gets; the next one's, or kClosing.
+  int *passes, *halvings;  // For each matrix: how many it gets; the next one's, or its kind.
   // For each row, (count, m): its Rayleigh quotient, its place by that, its squared residual after
   // the pass over what is allowed, and the squared norm of its row of C. The last two in kSumUnit.
   float* quotients;
@@ -210,7 +213,9 @@ struct Refiner {
   __device__ __forceinline__ void rotate(Tile tile) {
     multiplier.multiply<kTransposed>(tile, maps.first, maps.rows);
     const float largest = batch.largest_value(tile.matrix);
-    const float damping = kDamping * largest / (1 << max(batch.halvings[tile.matrix], 0));
+    const int halvings = batch.halvings[tile.matrix];
+    const float damping =
+        largest * (halvings == kPolishing ? kPolishingDamping : kDamping / (1 << max(halvings, 0)));
     const float weight = damping * damping / batch.allowed(tile.matrix);
     const int column = tile.left + multiplier.own_column();
     const float values = batch.value(tile.matrix, row_of_lane(tile));
@@ -279,11 +284,14 @@ struct Refiner {
     const bool small = __syncthreads_and(rotation <= kSmallRotation * kSumUnit);
     const bool moderate = __syncthreads_and(rotation <= kModerateRotation * kSumUnit);
     int& halvings = batch.halvings[tile.matrix];
-    if (threadIdx.x != 0 || halvings == kClosing || (pass == 0 && converged && small)) return;
+    if (threadIdx.x != 0 || halvings == kPolishing) return;
+    const bool closed = halvings == kClosing || (pass == 0 && converged && small);
+    if (closed && batch.n < kPolishedOrder) return;
     // Other blocks may be reading this; either value puts the matrix in the present pass.
     batch.passes[tile.matrix] = pass + 2;
-    halvings =
-        converged || pass + 2 == kMaxPasses ? kClosing : min(halvings + moderate, kMaxHalvings);
+    if (closed) halvings = kPolishing;
+    else if (converged || pass + 2 == kMaxPasses) halvings = kClosing;
+    else halvings = min(halvings + moderate, kMaxHalvings);
   }
 };
 

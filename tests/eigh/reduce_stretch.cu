@@ -1,4 +1,4 @@
-// A few panels of the reduction by clusters of 16 blocks, as all would take racecheck too long.
+// The first panels of the reduction by clusters of 16 blocks, as all would take racecheck too long.
 #include "../../kernels/eigh/reduce_relay.cuh"
 
 extern "C" int reduce_stretch(const float* scale, void* tiles, void* panels, float* vectors,

@@ -39,11 +39,11 @@ def make_inputs(tool, shapes):
 
 
 def run_parts_of_large_sizes():
-    """The kernels that only n above 1024 gets: two panels in each layout of the reduction."""
+    """The kernels that only n above 1024 gets: one panel in each layout of the reduction."""
     grams = torch.eye(256, device="cuda").repeat(5, 1, 1, 1)
     _BACK.factor_wide_blocks(grams, torch.empty_like(grams, dtype=torch.float16), 1, 1056)
     unit = Library(cuda_source(__file__, "reduce_stretch.cu"))
-    for n in (1056, 2080):
+    for n in (1040, 2064):
         side = -(-n // 64) * 64
         tiles, reflectors = (torch.randn(2, side, side, device="cuda") / 16).half()
         panels, vectors = torch.zeros(2, side, 16, device="cuda")
