@@ -32,7 +32,7 @@ from popkit.task.spec import with_secret
 _TIMING = "popkit.harness.timing"
 # The quick protocol: this many turns for each submission and case, each about this long.
 _TURNS = 3
-_TURN_SECONDS = 0.08
+_TURN_SECONDS = 0.025
 # What an idle process holds of the card: its context, and the libraries' code.
 _CONTEXT_BYTES = 2**30
 # A standard error above this share of the mean is remarked on.

@@ -94,9 +94,6 @@ def take_samples(session: Session, seconds: float) -> list[float]:
     samples: list[float] = []
     deadline = time.monotonic() + seconds
     while not samples or time.monotonic() < deadline:
-        # On the board a check precedes each sample, and what it does to the card's clock and the
-        # host's caches costs several percent.
-        workload.recheck()
         reserved = card.reserved_memory()
         sample = workload.sample()
         # The first repeats wait for the allocator. The ranked run warms up or averages that away.

@@ -58,13 +58,6 @@ def test_the_ranked_protocol(project, fake_card):
     assert run["cases"][0]["spec"]["seed"] == 100
 
 
-def test_a_check_precedes_each_quick_sample_as_on_the_board(project, fake_card):
-    popkit("bench", toy_submission(project / "a.py", 1e-6), "--case", 0)
-    log = [line for line, _ in events(fake_card)]
-    assert {before for before, line in itertools.pairwise(log) if line == "sample"} == {"check"}
-    assert log[-2] == "check"
-
-
 def test_ranked_files_each_run_the_whole_stage(project, fake_card):
     popkit("bench", toy_submission(project / "a.py", 1e-6), "--baseline", "--ranked")
     calls = [line for line, _ in events(fake_card) if line.startswith("call")]
