@@ -10,6 +10,10 @@ def on_gpu(*cases):
     return [pytest.param(*row, marks=pytest.mark.gpu) for row in rows]
 
 
+def count_sms(device):
+    return torch.cuda.get_device_properties().multi_processor_count if device == "cuda" else 16
+
+
 def _noise(n, generator):
     """A dense matrix whose spectrum fills [-1, 1]."""
     entries = torch.randn(n, n, generator=generator)

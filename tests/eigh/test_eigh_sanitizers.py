@@ -23,10 +23,10 @@ LARGE_SHAPES = {
 }
 
 
-def make_inputs(tool, shapes):
+def make_inputs(tool):
     """Where a batch has room, it holds a matrix that needs refining, a diagonal one and a NaN."""
     torch.manual_seed(0)
-    for batch, n in shapes:
+    for batch, n in SHAPES + LARGE_SHAPES[tool]:
         a = torch.randn(batch, n, n)
         if batch > 1 and n > 64:
             a[1] = two_tight_bands(n, 0.3)
@@ -59,8 +59,7 @@ def test_the_sanitizer_finds_nothing(sanitize):
 if __name__ == "__main__":
     from popkit.kernels.eigh.entry import custom_kernel
 
-    tool = sys.argv[1]
-    for a in make_inputs(tool, SHAPES + LARGE_SHAPES[tool]):
+    for a in make_inputs(sys.argv[1]):
         custom_kernel(a.cuda())
         torch.cuda.synchronize()
         print("done", tuple(a.shape), flush=True)

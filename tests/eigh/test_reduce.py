@@ -5,6 +5,7 @@ The sizes reach every layout of the blocked kernel, and every hand-over between 
 
 import pytest
 import torch
+from eigh_matrices import count_sms
 
 from popkit.kernels.eigh.reduce import tridiagonalize
 
@@ -41,10 +42,6 @@ def backward_error(a, result):
         both -= 2 * v[:, j, :, None] * (v[:, j, None] @ both)
     hz, htz = both.chunk(2, 2)
     return (a @ hz - htz).norm(dim=(1, 2)) / (a @ hz).norm(dim=(1, 2))
-
-
-def count_sms(device):
-    return torch.cuda.get_device_properties().multi_processor_count if device == "cuda" else 16
 
 
 @pytest.mark.parametrize("n", [33, 64, 65, 127, 129, 192, 193, 224])

@@ -2,14 +2,10 @@
 
 import pytest
 import torch
-from eigh_matrices import hard_matrices
+from eigh_matrices import count_sms, hard_matrices
 
 from popkit.kernels.eigh.small import is_small, solve_small
 from popkit.reference import eigh
-
-
-def multiprocessors(device):
-    return torch.cuda.get_device_properties(0).multi_processor_count if device == "cuda" else 16
 
 
 def assert_within_half(a, output):
@@ -51,7 +47,7 @@ def test_every_order(device):
 
 @pytest.mark.parametrize("n", [17, 18, 19, 24, 32, 33, 34, 36, 42, 48, 49, 56, 68])
 def test_a_batch_too_large_for_a_block_each(device, n):
-    a = eigh.generate_input(9 * multiprocessors(device) + 1, n, 2, 7, "mixed", device=device)
+    a = eigh.generate_input(9 * count_sms(device) + 1, n, 2, 7, "mixed", device=device)
     assert_within_half(a, solve_small(a))
 
 
@@ -77,7 +73,7 @@ def test_gaps_either_side_of_the_switch_to_ql(device, n):
 @pytest.mark.parametrize("n", [5, 9, 11, 18, 23, 33, 36, 41, 47, 55, 66])
 def test_matrices_that_share_a_block_do_not_affect_each_other(device, n):
     """The neighbours take the pass in double, QL or no method at all, behind the same barriers."""
-    dense = eigh.generate_input(6 * multiprocessors(device) + 1, n, 1, n, device=device)
+    dense = eigh.generate_input(6 * count_sms(device) + 1, n, 1, n, device=device)
     hard = torch.stack([*hard_matrices(n).values(), torch.eye(n), torch.full((n, n), torch.nan)])
     mixed = dense.clone()
     mixed[1 : 2 * len(hard) : 2] = hard.to(device)

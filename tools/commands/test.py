@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
 
 from popkit.harness.results import Run
 from popkit.harness.runs import Interrupted
@@ -33,16 +32,15 @@ def command(file: Path, json_path: str | None, **options: Any) -> None:
         with progress() as show:
             run = api.test(file, progress=show, **options)
     except Interrupted as interrupt:
-        _print(console(json_path), interrupt.runs[0])
-        write_json(json_path, interrupt.runs[0])
+        _report(interrupt.runs[0], json_path)
         raise
-    _print(console(json_path), run)
-    write_json(json_path, run)
+    _report(run, json_path)
     if not run.passed:
         raise SystemExit(EXIT_FAILED)
 
 
-def _print(out: Console, run: Run) -> None:
+def _report(run: Run, json_path: str | None) -> None:
+    out = console(json_path)
     facts = (f"{run.board}: {run.file}", render.machine_name(run.machine), render.import_time(run))
     out.print(safe("; ".join(filter(None, facts)), "bold"))
     if ran := [case for case in run.cases if case.status != "skip"]:
@@ -64,3 +62,4 @@ def _print(out: Console, run: Run) -> None:
         f"{f' ({cut} cut down)' if cut else ''}, {counts['fail']} failed, {counts['skip']} not run"
     )
     out.print(safe(summary, "bold green" if run.passed else "bold red"))
+    write_json(json_path, run)
