@@ -14,11 +14,9 @@ _TINY = Library(cuda_source(__file__, "tiny.cu"))
 _ONCHIP = Library(cuda_source(__file__, "onchip.cu"))
 finish_builds()
 
-# The largest n of each kernel that gives a matrix to a part of a warp or to a thread block, and the
-# largest whose factor fits in a block's shared memory.
+# The largest n of each kernel that gives a matrix to a part of a warp or to a thread block.
 TINY_LIMIT = 40
 ONCHIP_LIMIT = 447
-FITTING_LIMIT = 304
 
 
 def _suits_lanes(batch: int, n: int) -> bool:
@@ -26,14 +24,15 @@ def _suits_lanes(batch: int, n: int) -> bool:
     return n <= (TINY_LIMIT if batch >= 1024 else 32)
 
 
+@lru_cache(maxsize=ONCHIP_LIMIT)
+def _far_bytes(n: int) -> int:
+    """How much of a factor does not fit in a block's shared memory."""
+    return ask_size(_ONCHIP.onchip_far_bytes, n)
+
+
 def _suits_tiles(batch: int, n: int) -> bool:
     """Tiles spread a matrix over many SMs, which pays for ever larger batches as n grows."""
-    return n > ONCHIP_LIMIT or (n > FITTING_LIMIT and 3 * batch < n - 176)
-
-
-@lru_cache(maxsize=256)
-def _far_bytes(n: int) -> int:
-    return ask_size(_ONCHIP.onchip_far_bytes, n)
+    return n > ONCHIP_LIMIT or (3 * batch < n - 176 and _far_bytes(n) > 0)
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:
@@ -53,6 +52,7 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     if _suits_lanes(batch, n):
         _TINY.factor_tiny(a, factor, batch, n)
     else:
-        far = empty_vector(a, batch * _far_bytes(n), torch.uint8) if n > FITTING_LIMIT else None
+        far_bytes = batch * _far_bytes(n)
+        far = empty_vector(a, far_bytes, torch.uint8) if far_bytes else None
         _ONCHIP.factor_onchip(a, factor, far, batch, n)
     return factor

@@ -5,6 +5,8 @@
 // Rounded to fp16, the same eight numbers are the lane's share of either operand of x yᵀ. Operands
 // are therefore stored as they are held, in "planes" of 512 bytes, and never transposed.
 #pragma once
+#include <cmath>
+
 #include "../common/fp16.cuh"
 #include "../common/mma.cuh"
 
@@ -18,6 +20,16 @@ __device__ __forceinline__ int lane_column() { return lane_index() % 4 * 4; }
 
 __device__ __forceinline__ float invert_power_of_two(float x) {
   return __uint_as_float(0x7f000000u - __float_as_uint(x));
+}
+
+// The power of two whose square takes a diagonal entry to between 4^kLevel and 4 times that. An
+// entry that is not positive and finite gives NaN, as later pivots might not notice it.
+template <int kLevel>
+__device__ __forceinline__ float levelling_scale(float diagonal) {
+  const bool subnormal = diagonal < 0x1p-126f;
+  const int exponent = __float_as_uint(subnormal ? diagonal * 0x1p64f : diagonal) >> 23;
+  const int biased = 127 + kLevel + (subnormal ? 96 : 64) - (exponent + 1) / 2;
+  return diagonal > 0.0f && diagonal < INFINITY ? __uint_as_float(biased << 23) : NAN;
 }
 
 struct Block {

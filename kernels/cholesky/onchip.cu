@@ -48,8 +48,7 @@ __global__ void __launch_bounds__(kRows <= kLean ? 512 : 32 * kRows, kRows <= kL
     cholesky_onchip(const float* __restrict__ a, float* __restrict__ l, uint4* far, int n,
                     int near) {
   Workspace<kRows>& shared = *dynamic_smem<Workspace<kRows>>();
-  // The shuffle tells the compiler that a warp's lanes all take the same branches.
-  const int i = __shfl_sync(kFullWarp, threadIdx.x / 32, 0), rows = blockDim.x / 32;
+  const int i = uniform_warp(), rows = blockDim.x / 32;
   // Later rows are more work. Far blocks are not copied.
   const int upper_rows = min(rows * 5 / 8, near + 1);
   const bool second = kPaired && blockIdx.x % 2, owner = !kPaired || second == (i >= upper_rows);

@@ -27,13 +27,6 @@ __device__ __forceinline__ Block scaled(Block b, float2 down, float4 across = {1
   return b;
 }
 
-// The power of two whose square takes a diagonal entry to between 2^12 and 2^14. An infinite entry
-// gives NaN, as later pivots might not notice it.
-__device__ __forceinline__ float scale_for(float diagonal) {
-  const int exponent = __float_as_uint(diagonal) >> 23 & 0xff;
-  return fmaf(diagonal, 0.0f, __uint_as_float((127 + 70 - (exponent + 1) / 2) << 23));
-}
-
 template <int kRows, bool kWhole>
 struct RowFactor {
   static constexpr int kAhead = kRows == kTall ? 2 : kWhole ? 3 : 4;  // Blocks on their way in.
@@ -58,7 +51,8 @@ struct RowFactor {
 #pragma unroll
     for (int c = 0; c < 4; c += 2)
       if (on_diagonal(0, c))
-        kept.row_scales(i) = {scale_for(diagonal.at(0, c)), scale_for(diagonal.at(1, c + 1))};
+        kept.row_scales(i) = {levelling_scale<6>(diagonal.at(0, c)),
+                              levelling_scale<6>(diagonal.at(1, c + 1))};
   }
 
   // Block p of A's row, scaled, and divided by the gain.

@@ -11,12 +11,6 @@
 constexpr int kLevelExponent = 3;  // A levelled diagonal entry is at least 4 to this power.
 constexpr float kLevelledPadding = 1 << 2 * kLevelExponent;
 
-// A diagonal entry that is not positive and finite spoils its row.
-__device__ __forceinline__ float levelling_scale(float diagonal) {
-  if (!(diagonal > 0.0f && diagonal < INFINITY)) return NAN;
-  return ldexpf(1.0f, kLevelExponent - (ilogbf(diagonal) >> 1));
-}
-
 // Unaligned rows are moved a lane to a column, so that memory sees whole sectors. They change
 // layout in shared memory, eight at a time: the even rows, then the odd.
 constexpr int kLineStride = kTileSide + 16, kLineScratchFloats = 8 * kLineStride;

@@ -34,7 +34,7 @@ __device__ __forceinline__ void prepare(const Panel& panel, Counters counters, b
   for (int64_t i = start; i < rows; i += step) {
     const int matrix = i / side, row = i % side;
     const float* from = panel.a + matrix * panel.entries + int64_t(row) * panel.n;
-    panel.scales[i] = row < panel.n ? levelling_scale(from[row]) : 1.0f;
+    panel.scales[i] = row < panel.n ? levelling_scale<kLevelExponent>(from[row]) : 1.0f;
   }
   const int64_t back = step - 1 - start;
   for (int64_t i = back; i < counters.count; i += step) counters.start[i] = 0;
@@ -44,7 +44,7 @@ __device__ __forceinline__ void prepare(const Panel& panel, Counters counters, b
 template <int kParts, bool kAligned>
 __device__ __forceinline__ void run_pass(const Panel& panel, int matrices, Phases& phases) {
   Mailbox& box = *dynamic_smem<Mailbox>();
-  const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0);  // Shows that it is uniform.
+  const int warp = uniform_warp();
   if (warp < kTileBlocks) Worker<kParts, kAligned>(panel, box, phases, warp).run();
   else Feeder<kParts>(panel, matrices, box, phases).run();
 }

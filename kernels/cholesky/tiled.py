@@ -65,7 +65,7 @@ def factor_tiled(a: torch.Tensor, plan: TilePlan | None = None) -> torch.Tensor:
     factor = empty_matrices(a, batch, n, n)
     workspace = empty_vector(a, _tiled_workspace_bytes(batch, n), torch.uint8)
     side = tiles * _TILE_SIDE
-    rounded = a.new_empty((batch, side, side), dtype=torch.float16) if width < tiles else None
+    rounded = empty_matrices(a, batch, side, side, torch.float16) if width < tiles else None
     for first in range(0, tiles, width):
         columns = min(width, tiles - first)
         update = None

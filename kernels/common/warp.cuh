@@ -4,6 +4,11 @@
 
 constexpr unsigned kFullWarp = 0xffffffffu;
 
+// The warp's number, in a form that the compiler knows to be the same in all lanes.
+__device__ __forceinline__ int uniform_warp() {
+  return __shfl_sync(kFullWarp, threadIdx.x / 32, 0);
+}
+
 template <int kWidth = 32, class T, class Combine>
 __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
 #pragma unroll

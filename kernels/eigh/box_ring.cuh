@@ -51,11 +51,6 @@ __device__ __forceinline__ Shared& box_smem() {
   return *reinterpret_cast<Shared*>(memory + -smem_address(memory) % kBoxAlignment);
 }
 
-// The warp's number, in a form that the compiler knows to be the same in all lanes.
-__device__ __forceinline__ int uniform_warp() {
-  return __shfl_sync(kFullWarp, threadIdx.x / 32, 0);
-}
-
 // Issuing a box takes a warp some 60 cycles, so a block has four warps for that after its workers.
 constexpr int kFeederWarps = 4;
 

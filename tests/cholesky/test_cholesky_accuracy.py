@@ -12,7 +12,7 @@ from cholesky_inputs import (
     on_gpu,
 )
 
-from popkit.kernels.cholesky.entry import FITTING_LIMIT, ONCHIP_LIMIT, TINY_LIMIT, custom_kernel
+from popkit.kernels.cholesky.entry import ONCHIP_LIMIT, TINY_LIMIT, custom_kernel
 from popkit.reference import cholesky
 from popkit.reference.draws import Draws
 from popkit.reference.gates import EPSILON
@@ -53,7 +53,7 @@ def test_every_family_at_the_small_boundaries(n, device):
     require_half_the_gate(matrices, batch=None)
 
 
-@pytest.mark.parametrize("n", [FITTING_LIMIT, FITTING_LIMIT + 1])
+@pytest.mark.parametrize("n", [304, 305])
 def test_every_family_where_the_matrix_leaves_the_chip(n, device):
     matrices = [make_matrix(family, n, cond, device) for family in FAMILIES for cond in (1, 5)]
     require_half_the_gate(matrices, batch=None)
