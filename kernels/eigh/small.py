@@ -1,17 +1,14 @@
 """The whole eigendecomposition of small matrices, in one launch."""
 
+from functools import cache
+
 import torch
 
-from ..common.allocate import empty_matrices, empty_values
+from ..common.allocate import ask_size, empty_matrices, empty_values
 from ..common.loader import Library
 from ..common.source import cuda_source
 
 SMALL_MAX_ORDER = 64
-
-# For a few orders more, the pipeline would double the time, up to a batch that gives each of an
-# H100's 132 multiprocessors two waves of three matrices.
-_BRIDGE_MAX_ORDER = 68
-_BRIDGE_MAX_BATCH = 6 * 132
 
 # Three units, so that they build side by side.
 _UP_TO_32 = Library(cuda_source(__file__, "small.cu"))
@@ -19,9 +16,14 @@ _UP_TO_48 = Library(cuda_source(__file__, "small_medium.cu"))
 _FROM_49 = Library(cuda_source(__file__, "small_wide.cu"))
 
 
+@cache
+def _largest_batch(n: int) -> int:
+    return ask_size(_FROM_49.small_eigh_largest_batch, n)
+
+
 def is_small(batch: int, n: int) -> bool:
     """Whether solve_small should take this shape."""
-    return n <= SMALL_MAX_ORDER or (n <= _BRIDGE_MAX_ORDER and batch <= _BRIDGE_MAX_BATCH)
+    return n <= SMALL_MAX_ORDER or batch <= _largest_batch(n)
 
 
 def solve_small(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

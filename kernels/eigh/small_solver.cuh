@@ -4,7 +4,7 @@
 //   1. Read one triangle, and scale by a power of two.
 //   2. Reduce to a real tridiagonal matrix, T = B^H A B (small_reduce.cuh).
 //   3. Find T's eigenvalues and its eigenvectors Z, all at once (small_spectrum.cuh). Where they
-//      prove too close for single precision, do it again in double; where they are too close for
+//      prove too close for single precision, go on in double; where they are too close for
 //      double, use QL (small_ql.cuh).
 //   4. Make Z orthogonal by Newton-Schulz steps, Z <- Z (3 I - Z^T Z) / 2. Two vectors overlap by
 //      at most their residuals over their eigenvalues' gap, so removing the overlap adds no more
@@ -139,16 +139,24 @@ __device__ __forceinline__ Outcome<R> solve_tridiagonal(typename P::Workspace& w
   using Threads = typename P::Threads;
   const int j = Threads::rank();
   const R bound = spectral_bound<P>(w);
-  Attempt attempt = solve_isolated<P, R>(w, w.spectrum, n, bound, tolerance, 0, limit, !diagonal);
-  Outcome<R> outcome{j < n ? w.spectrum.values[j] : 0, attempt.rounds, attempt.proven};
+  const Attempt<R> first =
+      solve_isolated<P, R>(w, w.spectrum, n, {-bound, 2}, bound, tolerance, 0, limit, !diagonal);
+  Outcome<R> outcome{j < n ? w.spectrum.values[j] : 0, first.bracket.rounds, first.proven};
 
   if constexpr (sizeof(R) == 4) {
-    // A ramp on the diagonal, well within the tolerance, parts even eigenvalues that are equal.
     const bool wanted = !outcome.converged && !diagonal;
     if (Threads::any_in_step(wanted)) {
+      // A ramp on the diagonal, well within the tolerance, parts even eigenvalues that are equal.
       const double finer = tolerance * 0x1p-26, ramp = tolerance * bound / (4 * P::N);
-      attempt = solve_isolated<P, double>(w, w.in_double, n, bound, finer, ramp, limit, wanted);
-      if (attempt.proven) outcome = {j < n ? R(w.in_double.values[j]) : 0, attempt.rounds, true};
+      // The first brackets are off by that, and by a few roundings.
+      const double slack = 6 * tolerance;
+      const Bracket<double> start{first.bracket.lower - slack * bound,
+                                  max(double(first.bracket.width), 2.0 * tolerance) + 2 * slack,
+                                  first.bracket.rounds};
+      const Attempt<double> second =
+          solve_isolated<P, double>(w, w.in_double, n, start, bound, finer, ramp, limit, wanted);
+      if (second.proven)
+        outcome = {j < n ? R(w.in_double.values[j]) : 0, second.bracket.rounds, true};
     }
   }
 

@@ -65,11 +65,11 @@ __device__ __forceinline__ int count_below(const W* diagonal, const W* coupling_
   constexpr int kRun = kTopRows < Minors<W>::kRun ? kTopRows : Minors<W>::kRun;
   Minors<W> top, bottom;
   std::conditional_t<N <= 64, uint32_t, uint64_t> top_signs = 0, bottom_signs = 0;
-  const auto run = [&](int first) {
+  const auto run = [&](int first, int rows) {
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
+      if (i == rows) break;
       const int k = first + i, m = N - 1 - k;
-      if (kTopRows % kRun && k >= kTopRows) break;
       top.step(diagonal[k] - x, coupling_squared[k]);
       const bool paired = N % 2 == 0 || k < m;  // An odd order's middle row goes to the top.
       if (paired) bottom.step(diagonal[m] - x, coupling_squared[(m + 1) % N]);
@@ -78,13 +78,10 @@ __device__ __forceinline__ int count_below(const W* diagonal, const W* coupling_
     }
     if (N > 8) top.renormalise(), bottom.renormalise();
   };
-  if constexpr (kUnrolled) {
-#pragma unroll
-    for (int first = 0; first < kTopRows; first += kRun) run(first);
-  } else {
-#pragma unroll 1
-    for (int first = 0; first < kTopRows; first += kRun) run(first);
-  }
+  constexpr int kRuns = kTopRows / kRun, kUnroll = kUnrolled ? kRuns : 1;
+#pragma unroll kUnroll
+  for (int i = 0; i < kRuns; ++i) run(i * kRun, kRun);
+  if constexpr (kTopRows % kRun) run(kRuns * kRun, kTopRows % kRun);
   const W determinant = mul_add(top.latest, bottom.latest,
                                 -coupling_squared[kTopRows] * top.previous * bottom.previous);
   top_signs >>= 1;  // The last row from the top is the one where they meet.
@@ -92,12 +89,20 @@ __device__ __forceinline__ int count_below(const W* diagonal, const W* coupling_
          ((leading_word(determinant) >> 31 ^ top_signs ^ bottom_signs) & 1);
 }
 
-// Narrows each eigenvalue's bracket until its middle is good to tolerance * bound. In the first
-// round all share one bracket, and so all the team's probes; after it each has kProbes of its own.
-// Writes s.values and returns the number of rounds. The whole team calls.
-template <class P, class W>
-__device__ __forceinline__ int multisect(Spectrum<W, P::N>& s, unsigned char (&counts)[P::kThreads],
-                                         W bound, W tolerance, int limit) {
+// Where a thread's eigenvalue lies. The width is in units of the spectral bound.
+template <class W>
+struct Bracket {
+  W lower, width;
+  int rounds;  // That it has taken.
+};
+
+// Narrows each eigenvalue's bracket until its middle is good to tolerance * bound, and writes that
+// to s.values. With kFromWhole all start from the whole spectrum, so the first round shares all the
+// team's probes; in any other each has kProbes of its own. The whole team calls.
+template <class P, bool kFromWhole, class W>
+__device__ __forceinline__ Bracket<W> multisect(Spectrum<W, P::N>& s,
+                                                unsigned char (&counts)[P::kThreads],
+                                                Bracket<W> start, W bound, W tolerance, int limit) {
   constexpr int N = P::N, kProbes = P::kProbes;
   constexpr bool kInRegisters = N * sizeof(W) <= 288;
   const int rank = P::Threads::rank(), index = rank / kProbes, probe = rank % kProbes;
@@ -107,13 +112,13 @@ __device__ __forceinline__ int multisect(Spectrum<W, P::N>& s, unsigned char (&c
   const W* const diagonal = kInRegisters ? held_diagonal.items : s.diagonal;
   const W* const squares = kInRegisters ? held_squares.items : s.coupling_squared;
 
-  W width = W(2) / P::kThreads;  // Of a bracket after this round, in units of the bound.
-  W lower = -bound, x = mul_add(W(rank), width * bound, lower);
+  W width = start.width * (W(1) / (kFromWhole ? P::kThreads : kProbes + 1));  // After this round.
+  W lower = start.lower, x = mul_add(W(kFromWhole ? rank : probe + 1), width * bound, lower);
 #pragma unroll 1
-  for (int rounds = 1;; ++rounds) {
+  for (int rounds = kFromWhole ? 1 : start.rounds + 1;; ++rounds) {
     const int count = count_below<N, kInRegisters>(diagonal, squares, x);
     int passed = 0;  // The probes that are not above the eigenvalue.
-    if (rounds == 1) {
+    if (kFromWhole && rounds == 1) {
       counts[rank] = count;
       P::Threads::sync();
       // One uneven step leaves a power of two of candidates.
@@ -127,9 +132,9 @@ __device__ __forceinline__ int multisect(Spectrum<W, P::N>& s, unsigned char (&c
                             : __popc(__ballot_sync(kFullWarp, count <= index) & probe_lanes);
     }
     lower = mul_add(W(passed), width * bound, lower);
-    if (width <= 2 * tolerance || rounds == limit) {
+    if (width <= 2 * tolerance || rounds >= limit) {
       if (probe == 0) s.values[index] = mul_add(width / 2, bound, lower);
-      return rounds;
+      return {lower, width, rounds};
     }
     width *= W(1) / (kProbes + 1);
     x = mul_add(W(probe + 1), width * bound, lower);
@@ -159,50 +164,57 @@ template <class P, class W>
 __device__ __forceinline__ void twisted_vector(typename P::Workspace& w, Spectrum<W, P::N>& s,
                                                int j) {
   constexpr int N = P::N;
-  // Where long factors in double spill anyway, unrolling them only costs time.
-  constexpr bool kSpills = sizeof(W) == 8 && P::Threads::kStraddles && N > 48 && P::kMinBlocks > 1;
-  constexpr int kUnroll = kSpills ? 2 : N;
+  using R = typename P::R;
   const W value = s.values[j];
 
-  // Above the twist z[k] = up[k] z[k + 1]; below it z[k] = down[k] z[k - 1].
-  W up[N], down[N];
+  // Above the twist z[k] = up[k] z[k + 1]; below it z[k] = down(k) z[k - 1]. Only the pivots need
+  // the working precision. In double the factors would not fit in registers, so one waits in z's
+  // place.
+  W up[N];
+  R held[N];
+  const auto down = [&](int k) -> R& { return sizeof(W) == 8 ? w.vectors[k][j] : held[k]; };
   InversePivots<W> top, bottom;
-#pragma unroll kUnroll
-  for (int k = 0; k < N; ++k) {
-    const int m = N - 1 - k, after_m = (m + 1) % N;
+#pragma unroll
+  for (int k = 0; k < N; ++k)
     up[k] = -s.coupling[(k + 1) % N] * top.next(k, s.diagonal[k] - value, s.coupling_squared[k]);
-    down[m] = -s.coupling[m] * bottom.next(k, s.diagonal[m] - value, s.coupling_squared[after_m]);
-  }
+  if constexpr (sizeof(W) == 8) __threadfence_block();  // Or T is kept in registers too.
 
   // Each pivot's leading word carries its row in the low byte. The least as an unsigned number is
   // the smallest positive pivot, and the least as a signed one is the smallest negative pivot.
   unsigned positive = ~0u;
   int negative = INT32_MAX;
-#pragma unroll kUnroll
-  for (int k = 0; k < N; ++k) {
-    W pivot = s.diagonal[k] - value;
-    if (k > 0) pivot = mul_add(s.coupling[k], up[(k + N - 1) % N], pivot);
-    if (k < N - 1) pivot = mul_add(s.coupling[(k + 1) % N], down[(k + 1) % N], pivot);
+  R z[N];
+  W factor_below = 0;
+#pragma unroll
+  for (int k = N - 1; k >= 0; --k) {
+    const int after = (k + 1) % N;
+    const W shifted = s.diagonal[k] - value;
+    W pivot = k > 0 ? mul_add(s.coupling[k], up[(k + N - 1) % N], shifted) : shifted;
+    if (k < N - 1) pivot = mul_add(s.coupling[after], factor_below, pivot);
     const unsigned word = __byte_perm(leading_word(pivot), k, 0x3214);
     positive = min(positive, word), negative = min(negative, int(word));
+    factor_below = -s.coupling[k] * bottom.next(N - 1 - k, shifted, s.coupling_squared[after]);
+    down(k) = R(factor_below), z[k] = R(up[k]);
   }
   const unsigned least = positive << 1 <= unsigned(negative) << 1 ? positive : negative;
   const W gamma = from_leading_word<W>(least);
   const float twist = least & 255;  // Comparing floats gives a 1 or a 0 in one instruction.
 
-  W above = 0, below = 0;
-#pragma unroll kUnroll
-  for (int k = N - 1; k >= 0; --k) up[k] = above = mul_add(up[k], above, W(k == twist));
-#pragma unroll kUnroll
+  if constexpr (sizeof(W) == 8) __threadfence_block();
+  R above = 0, below = 0;
+#pragma unroll
+  for (int k = N - 1; k >= 0; --k) z[k] = above = mul_add(z[k], above, R(k == twist));
+#pragma unroll
   for (int k = 0; k < N; ++k) {
-    up[k] = mul_add(down[k], below, up[k]);
-    below = mul_add(down[k], below, W(k == twist));
+    const R factor = down(k);
+    z[k] = mul_add(factor, below, z[k]);
+    below = mul_add(factor, below, R(k == twist));
   }
-  const W inverse_length = reciprocal_root(
-      interleaved_sum<N, W>([&](int k, W sum) { return mul_add(up[k], up[k], sum); }));
-#pragma unroll kUnroll
-  for (int k = 0; k < N; ++k) w.vectors[k][j] = up[k] * inverse_length;
-  s.values[j] = mul_add(gamma * inverse_length, inverse_length, value);
+  const R inverse_length = reciprocal_root(
+      interleaved_sum<N, R>([&](int k, R sum) { return mul_add(z[k], z[k], sum); }));
+#pragma unroll
+  for (int k = 0; k < N; ++k) w.vectors[k][j] = z[k] * inverse_length;
+  s.values[j] = mul_add(gamma * inverse_length, W(inverse_length), value);
   // A length that overflowed must not pass for a small residual.
   s.residuals[j] = inverse_length > 0 ? fabs(gamma) * inverse_length : not_a_number<W>();
 }
@@ -219,17 +231,18 @@ __device__ __forceinline__ bool is_isolated(const Spectrum<W, N>& s, int n, int 
          ((next == j) | (s.values[next] - s.values[j] > margin));
 }
 
+template <class W>
 struct Attempt {
   bool proven;
-  int rounds;
+  Bracket<W> bracket;
 };
 
 // Solves T + ramp * diag(0, 1, ...) to tolerance * bound, into s.values and w.vectors. The whole
 // team calls; one that is not `wanted` only keeps in step, and is never proven.
 template <class P, class W>
-__device__ __forceinline__ Attempt solve_isolated(typename P::Workspace& w, Spectrum<W, P::N>& s,
-                                                  int n, W bound, W tolerance, W ramp, int limit,
-                                                  bool wanted) {
+__device__ __forceinline__ Attempt<W> solve_isolated(typename P::Workspace& w, Spectrum<W, P::N>& s,
+                                                     int n, Bracket<W> start, W bound, W tolerance,
+                                                     W ramp, int limit, bool wanted) {
   using Threads = typename P::Threads;
   const int j = Threads::rank();
   if (j < P::N) {
@@ -241,7 +254,8 @@ __device__ __forceinline__ Attempt solve_isolated(typename P::Workspace& w, Spec
     s.coupling_squared[j] = abs_squared(s.coupling[j]);
   }
   Threads::sync();
-  const int rounds = multisect<P>(s, w.counts, bound, tolerance, limit);
+  constexpr bool kFromWhole = std::is_same_v<W, typename P::R>;
+  const auto found = multisect<P, kFromWhole>(s, w.counts, start, bound, tolerance, limit);
   Threads::sync();
   if (wanted && j < n) twisted_vector<P>(w, s, j);
   if (j >= n && j < P::N) {
@@ -249,7 +263,7 @@ __device__ __forceinline__ Attempt solve_isolated(typename P::Workspace& w, Spec
     for (int k = 0; k < P::N; ++k) w.vectors[k][j] = 0;
   }
   Threads::sync();
-  return {!Threads::any(!wanted || (j < n && !is_isolated(s, n, j, bound, tolerance))), rounds};
+  return {!Threads::any(!wanted || (j < n && !is_isolated(s, n, j, bound, tolerance))), found};
 }
 
 }  // namespace small_eigh

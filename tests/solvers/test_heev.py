@@ -58,7 +58,7 @@ def test_a_matrix_that_reaches_the_limit_keeps_a_unitary_basis(device):
     ("dtype", "case", "least", "most"),
     [
         ("float32", "dense", 8, 23),
-        ("complex64", "repeated", 19, 49),
+        ("complex64", "repeated", 21, 52),
         ("complex128", "dense", 20, 52),
         ("float64", "rankone", 0, 5),
     ],
