@@ -55,16 +55,15 @@ def fake_card(no_gpu, monkeypatch, tmp_path):
 
 @pytest.fixture(params=["memcheck", "racecheck"])
 def sanitize(request):
-    """Runs a script, given the tool's name, under each tool. Gives the output if it fails."""
+    """Runs a script, given the tool's name, under each tool. Gives its exit status."""
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
     tool = request.param
 
-    def run(script):
+    def run(script, *arguments):
         options = [f"--tool={tool}", "--error-exitcode=1"]
-        command = ["compute-sanitizer", *options, sys.executable, script, tool]
+        command = ["compute-sanitizer", *options, sys.executable, script, tool, *arguments]
         environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
-        return done.returncode and f"exit {done.returncode}\n{done.stdout}{done.stderr}"
+        return subprocess.run(command, env=environment).returncode
 
     return run

@@ -42,6 +42,15 @@ def solve_large(a: torch.Tensor, precise: bool) -> tuple[torch.Tensor, torch.Ten
     return rows.as_strided(a.shape, (m * m, 1, m)), values
 
 
+def solve_by_vendor(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """cuSOLVER raises on NaN, and may leave nearly equal eigenvalues out of order."""
+    finite = a.tril().isfinite().flatten(1).all(1)[:, None, None]
+    values, vectors = torch.linalg.eigh(a.where(finite, 0))
+    values, order = values.sort(stable=True)
+    vectors = vectors.take_along_dim(order[:, None], dim=2)
+    return vectors.where(finite, torch.nan), values.where(finite[:, 0], torch.nan)
+
+
 def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Return (Q, L): eigenvectors in the columns of Q, and eigenvalues ascending in L.
 
@@ -55,6 +64,4 @@ def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         return solve_small(data.contiguous())
     if n <= MAX_ORDER:
         return solve_large(data.contiguous(), n <= PRECISE_MAX_ORDER)
-    finite = data.tril().isfinite().flatten(1).all(1)[:, None, None]
-    values, vectors = torch.linalg.eigh(data.where(finite, 0))
-    return vectors.where(finite, torch.nan), values.where(finite[:, 0], torch.nan)
+    return solve_by_vendor(data)

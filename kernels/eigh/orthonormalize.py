@@ -2,6 +2,7 @@
 
 import torch
 
+from ..common.allocate import empty_matrices
 from ..common.loader import Library
 from ..common.source import cuda_source
 
@@ -18,7 +19,7 @@ def orthonormalize(rows: torch.Tensor, scratch: torch.Tensor) -> torch.Tensor:
     `scratch` is like `rows`, and may be overwritten.
     """
     batch, m, _ = rows.shape
-    result = torch.empty_like(rows, dtype=torch.float32)
+    result = empty_matrices(rows, batch, m, m, torch.float32)
     if m in _FUSED_ORDERS:
         _ORTHONORMALIZE.orthonormalize_rows(rows, result, batch, m)
         return result

@@ -1,15 +1,29 @@
 """Householder reduction to tridiagonal form, with the matrix on chip."""
 
+from functools import lru_cache
+
 import torch
 
-from ..common.allocate import empty_matrices, empty_vector
+from ..common.allocate import ask_size, empty_matrices, empty_vector
 from ..common.loader import Library
 from ..common.source import cuda_source
 
+_SPREAD = Library(cuda_source(__file__, "reduce_spread.cu"))
 _WIDE = Library(cuda_source(__file__, "reduce_wide.cu"))
 _CLUSTER = Library(cuda_source(__file__, "reduce_cluster.cu"))
 _LONE = Library(cuda_source(__file__, "reduce_lone.cu"))
 _UNBLOCKED = Library(cuda_source(__file__, "reduce_unblocked.cu"))
+
+
+@lru_cache(maxsize=256)
+def _plan_spread(batch: int, n: int) -> tuple[int, int]:
+    """The tiles that the spread reduction leaves to the clusters, and the bytes that it needs."""
+    return ask_size(_SPREAD.spread_size_left, batch, n), batch * ask_size(_SPREAD.spread_mail_bytes)
+
+
+@lru_cache(maxsize=256)
+def _unblocked_floats(n: int) -> int:
+    return ask_size(_UNBLOCKED.unblocked_scratch_floats, n)
 
 
 def tridiagonalize(
@@ -28,19 +42,19 @@ def tridiagonalize(
     vectors = empty_matrices(a, 3, batch, m).zero_()
     if precise:
         reflectors = empty_matrices(a, batch, m, m)
-        left_over = sum(left * left for left in (192, 128, 64) if left < n)
-        scratch = empty_vector(a, batch * left_over, a.dtype)
+        scratch = empty_vector(a, batch * _unblocked_floats(n), a.dtype)
         _UNBLOCKED.reduce_unblocked(a, scale, scratch, vectors, reflectors, batch, n, m)
     else:
         side = -(-n // 64) * 64
-        reflectors = a.new_empty(batch, m, m, dtype=torch.float16)
-        tiles, panels = reflectors.new_empty(batch, side, side), a.new_empty(batch, side, 16)
+        reflectors = empty_matrices(a, batch, m, m, torch.float16)
+        tiles = empty_matrices(reflectors, batch, side, side)
         _LONE.pack_tiles(a, scale, shift, tiles, batch, n)
-        for stage in (
-            _WIDE.reduce_in_wide_clusters,
-            _CLUSTER.reduce_in_clusters,
-            _LONE.reduce_in_lone_blocks,
-        ):
-            stage(scale, tiles, panels, vectors, reflectors, batch, n)
+        work = scale, tiles, empty_matrices(a, batch, side, 16), vectors, reflectors, batch, n
+        size, mail_bytes = _plan_spread(batch, n)
+        if 16 * size < n:
+            _SPREAD.reduce_spread(*work, size, empty_vector(a, mail_bytes, torch.uint8))
+        _WIDE.reduce_in_wide_clusters(*work, size)
+        _CLUSTER.reduce_in_clusters(*work, size)
+        _LONE.reduce_in_lone_blocks(*work, size)
     d, e, _ = vectors.unbind()
     return d, e, reflectors

@@ -9,17 +9,8 @@
 // full of tiles. Four vector warps do the rest, most of it while the pass runs.
 #pragma once
 #include "reduce_matrix.cuh"
+#include "reduce_range.cuh"
 #include "reduce_vector.cuh"
-
-// One launch's work. The reduction from `size` tiles on is cut into slices, which end at multiples
-// of 4, and item s * batch + b is slice s of matrix b. Below, side is a matrix's tiles, rounded up
-// to a multiple of 4.
-struct BlockedRange {
-  const float* scale;  // Zero for a matrix that is not to be reduced.
-  Tile* tiles;         // (batch, side, side, 32).
-  uint4* panels;       // (batch, side) of PanelTile, through which a cluster shares its panel.
-  int batch, n, size, slice_tiles, first_item;
-};
 
 template <class Layout>
 __global__ void __launch_bounds__(kThreads, Layout::kResident)
@@ -46,8 +37,7 @@ __global__ void __launch_bounds__(kThreads, Layout::kResident)
   const BlockShare<Layout> share{int(blockIdx.x % kBlocks), ceil_div(range.n, kTile),
                                  min(range.size, slice_start), slice_start - range.slice_tiles};
   const int side = round_up(share.all_tiles, 4), lane = pinned(threadIdx.x % 32) & 31;
-  // The shuffle tells the compiler that branches on the warp's index do not diverge.
-  const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0) & 15;
+  const int warp = uniform_warp() & 15;
   // A scheduler's three warps start with 168 registers each.
   constexpr int kMatrixRegisters = 208, kVectorRegisters = 3 * 168 - 2 * kMatrixRegisters;
   if (warp < kMatrixWarps) {

@@ -2,8 +2,9 @@
 #include "reduce_relay.cuh"
 
 extern "C" int reduce_in_clusters(const float* scale, void* tiles, void* panels, float* vectors,
-                                  void* reflectors, int batch, int n) {
-  Relay relay(scale, tiles, panels, vectors, reflectors, batch, n, EightLayout::kSize);
+                                  void* reflectors, int batch, int n, int size) {
+  Relay relay(scale, tiles, panels, vectors, reflectors, batch, n,
+              std::min(size, EightLayout::kSize));
   relay.reduce_to<EightLayout>(has_room(batch) ? EightLayout::kSizeLeft : FourLayout::kSize);
   relay.reduce_to<FourLayout>();
   return relay.status;

@@ -2,7 +2,7 @@
 // operand once a step, and subtracts V W^T + W V^T from them once a panel. Sums are in fp32.
 #pragma once
 #include "../common/scatter.cuh"
-#include "reduce_layout.cuh"
+#include "reduce_strip.cuh"
 
 // The order of a pass over kLive rows and kWidth columns. It takes groups of four columns from both
 // ends in turn, which keeps the tensor cores and shared memory busy together.
@@ -182,30 +182,9 @@ struct MatrixWarp {
       ldmatrix(left[k].words,
                smem_address(shared.panel[row * kMatrixWarps + warp][2 * k]) + lane * 16);
 #pragma unroll
-      for (uint32_t& word : left[k].words) word = __byte_perm(word, 0, 0x1032) ^ 0x80008000u;
+      for (uint32_t& word : left[k].words) word = swapped_and_negated(word);
     }
   }
-
-  // Eight columns of kCount rows of tiles on their way through the update.
-  template <int kCount>
-  struct Strip {
-    uint32_t right[4], words[kCount][2];
-    float sums[kCount][4];
-
-    __device__ __forceinline__ void multiply(const Tile (&left)[kCount][2]) {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        const float2 top = unpack_half2(words[i][0]), bottom = unpack_half2(words[i][1]);
-        sums[i][0] = top.x, sums[i][1] = top.y, sums[i][2] = bottom.x, sums[i][3] = bottom.y;
-#pragma unroll
-        for (int k = 0; k < 2; ++k)
-          mma_m16n8k16(sums[i], left[i][k].words, right[2 * k], right[2 * k + 1]);
-      }
-    }
-    __device__ __forceinline__ uint32_t result(int i, int word) const {
-      return pack_half2(sums[i][2 * word], sums[i][2 * word + 1]);
-    }
-  };
 
   // Fetches the panel's rows for a strip. In a cluster every warp passes a barrier for each window.
   __device__ __forceinline__ void load_right(uint32_t (&right)[4], unsigned strip) const {
@@ -298,13 +277,7 @@ struct MatrixWarp {
         for (int s = 0; s < 2 * kBatch; ++s) {
           Strip<kCount> strip;
           load_right(strip.right, 2 * (column & -kBatch) + s);
-#pragma unroll
-          for (int i = 0; i < 2 * kCount; ++i)
-            strip.words[i / 2][i % 2] = tiles[s / 2][i / 2].words[s % 2 * 2 + i % 2];
-          strip.multiply(left);
-#pragma unroll
-          for (int i = 0; i < 2 * kCount; ++i)
-            tiles[s / 2][i / 2].words[s % 2 * 2 + i % 2] = strip.result(i / 2, i % 2);
+          strip.update(tiles[s / 2], s % 2, left);
         }
 #pragma unroll
         for (int i = 0; i < 4; ++i)

@@ -1,13 +1,14 @@
 // The launches of the blocked reduction: ever smaller layouts, each of which takes over the matrix
 // in global memory. A size gets the fewest blocks that hold it on chip, unless SMs are to spare.
 //
-// The layouts are spread over three units, which compile side by side. Each has an entry point with
-// the parameters of Relay's constructor, and takes the matrices as the one before it left them.
+// The kernels are in four units, which compile side by side. Each has an entry point with the
+// parameters of Relay's constructor, and takes the matrices as the one before it left them.
 #pragma once
 #include <algorithm>
 
 #include "reduce_blocked.cuh"
 
+// Only for a card with too few SMs to spread a matrix over (spread_kernel.cuh).
 using WidestLayout = ClusterLayout<16, 128, 256, 18, 22>;
 using WideLayout = ClusterLayout<16, 64, 128, 36, 48>;
 using EightLayout = ClusterLayout<8, 24, 64, 36, 28>;

@@ -7,6 +7,8 @@
 // A step makes one pass over the registers, which applies the previous reflector and multiplies by
 // x, and one exchange, of that product and the head's column. Every thread then works out w and the
 // next x for its own rows and columns.
+#include <initializer_list>
+
 #include "../common/launch.cuh"
 #include "../common/scatter.cuh"
 #include "../common/sync.cuh"
@@ -269,18 +271,27 @@ struct Relay {
   }
 };
 
+// The orders at which one launch may leave a matrix to the next.
+constexpr int kLarge = 192, kMedium = 128, kSmall = 64;
+
 }  // namespace
 
-// For n up to 224. `scratch` has room for a batch of each order 192, 128 and 64 below n.
+extern "C" int unblocked_scratch_floats(int64_t* count, int n) {
+  *count = 0;
+  for (int order : {kLarge, kMedium, kSmall}) *count += order < n ? order * order : 0;
+  return 0;
+}
+
+// For n up to 224. `scratch` has unblocked_scratch_floats for each matrix.
 extern "C" int reduce_unblocked(const float* source, const float* scale, float* scratch,
                                 float* vectors, float* reflectors, int batch, int n, int m) {
   if (n > 224) return cudaErrorInvalidValue;
   Relay relay{batch, {source, scale, scratch, 0, n}, {vectors, reflectors, m, int64_t(batch) * m}};
   // Smaller groups of threads leave room for more matrices, which pays once these must queue.
   const bool crowded = batch > sm_count();
-  relay.reduce_to<32, 7, 2>(192);
-  if (relay.range.size > 128) relay.reduce_to<16, 12, 1>(crowded ? 128 : 0);
-  if (relay.range.size > 64) relay.reduce_to<16, 8, 2>(batch > 2 * sm_count() ? 64 : 0);
+  relay.reduce_to<32, 7, 2>(kLarge);
+  if (relay.range.size > kMedium) relay.reduce_to<16, 12, 1>(crowded ? kMedium : 0);
+  if (relay.range.size > kSmall) relay.reduce_to<16, 8, 2>(batch > 2 * sm_count() ? kSmall : 0);
   relay.reduce_to<8, 8, 8>(0);
   return relay.status;
 }

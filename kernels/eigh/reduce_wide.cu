@@ -1,10 +1,11 @@
-// The blocked reduction from 4096 rows down to 1024, by clusters of 16 blocks.
+// The blocked reduction from `size` tiles down to 1024 rows, by clusters of 16 blocks.
 #include "reduce_relay.cuh"
 
 extern "C" int reduce_in_wide_clusters(const float* scale, void* tiles, void* panels,
-                                       float* vectors, void* reflectors, int batch, int n) {
+                                       float* vectors, void* reflectors, int batch, int n,
+                                       int size) {
   if (n > WidestLayout::kSize * kTile) return cudaErrorInvalidValue;
-  Relay relay(scale, tiles, panels, vectors, reflectors, batch, n, WidestLayout::kSize);
+  Relay relay(scale, tiles, panels, vectors, reflectors, batch, n, size);
   relay.reduce_to<WidestLayout>();
   relay.reduce_to<WideLayout>();
   return relay.status;

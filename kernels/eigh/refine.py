@@ -2,6 +2,7 @@
 
 import torch
 
+from ..common.allocate import empty_matrices, empty_vector
 from ..common.loader import Library
 from ..common.source import cuda_source
 from .survey import Frame
@@ -28,8 +29,8 @@ def refine(
     passes each matrix took.
     """
     batch, m, _ = rows.shape
-    passes = a.new_empty(batch, dtype=torch.int32)
-    squares, lists = rows.new_empty(4, batch, m, m), passes.new_empty(5, batch, m)
+    passes = empty_vector(a, batch, torch.int32)
+    squares, lists = empty_matrices(rows, 4 * batch, m, m), empty_matrices(passes, 5, batch, m)
     _REFINE.refine_eigenpairs(
         a, *frame, values, result, passes, rows, scratch, squares, lists,
         batch, a.shape[1], m, limit,

@@ -8,8 +8,8 @@ from popkit.kernels.eigh import entry
 from popkit.kernels.eigh.entry import custom_kernel
 from popkit.reference import eigh
 
-# One launch; the pipeline in fp32; in fp16; with long rows; with library products.
-PATHS = [9, 70, 225, *on_gpu(176, 512, 700, 1100)]
+# One launch; the pipeline in fp32; in fp16; with long rows; with library products; spread.
+PATHS = [9, 70, 225, *on_gpu(176, 512, 700, 1100, 2100)]
 
 
 def dense(batch, n, device):

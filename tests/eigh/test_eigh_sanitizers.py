@@ -9,58 +9,69 @@ from eigh_matrices import two_tight_bands
 from popkit.kernels.common.loader import Library
 from popkit.kernels.common.source import cuda_source
 from popkit.kernels.eigh.back import _BACK
+from popkit.kernels.eigh.divide import solve_tridiagonal
+from popkit.kernels.eigh.entry import custom_kernel
 
-SHAPES = [
-    *[(4, n) for n in (3, 5, 7, 9, 12, 15, 20, 32, 35, 45, 50, 64, 67, 70)],
-    *[(265, n) for n in (17, 23, 31, 55, 67)],
-    *[(133, n) for n in (33, 35, 41, 47)],
-    *[(1, 200), (2, 225)],
-]
-# racecheck takes seconds for each panel that a cluster reduces, so it sees larger sizes in parts.
-LARGE_SHAPES = {
-    "memcheck": [(300, 70), (140, 230), (4, 400), (32, 530), (8, 1030), (2, 2049)],
-    "racecheck": [(140, 230), (1, 390), (16, 530)],
+SHAPES = {
+    "small": [(4, n) for n in (3, 5, 7, 9, 12, 15, 20, 32, 35, 45, 50, 64, 67)],
+    "many small": [(265, n) for n in (17, 23, 31, 55, 67)]
+    + [(661, 55)]
+    + [(133, n) for n in (33, 35, 41, 47)],
+    "fp32": [(4, 70), (300, 70), (1, 200)],
+    "one block": [(2, 225), (140, 230)],
+    "eight blocks": [(1, 390)],
+    "four blocks": [(16, 530)],
+    "large": [(4, 1030), (1, 2049)],
 }
+# racecheck takes up to a minute for a panel of a wide cluster, and reports races inside cuBLAS. So
+# it sees the large sizes in parts: one panel in each layout, and our later kernels.
+STRETCHES = {"wide": (1040, False), "widest": (2064, False), "spread": (2064, True)}
 
 
-def make_inputs(tool):
+def solve(batch, n):
     """Where a batch has room, it holds a matrix that needs refining, a diagonal one and a NaN."""
-    torch.manual_seed(0)
-    for batch, n in SHAPES + LARGE_SHAPES[tool]:
-        a = torch.randn(batch, n, n)
-        if batch > 1 and n > 64:
-            a[1] = two_tight_bands(n, 0.3)
-        if batch > 3:
-            a[2] = a[2].diag().diag()
-            a[3, 1, 0] = torch.nan
-        if tool == "racecheck" and n > 224:  # The rest only choose the kernels.
-            a[4:] *= torch.eye(n)
-        yield a
+    a = torch.randn(batch, n, n)
+    if n > 64:
+        a[-1] = two_tight_bands(n, 0.3)
+    if batch > 3:
+        a[1] = a[1].diag().diag()
+        a[2, 1, 0] = torch.nan
+    if n > 224:  # The rest only choose the kernels.
+        a[3:-1] *= torch.eye(n)
+    custom_kernel(a.cuda())
 
 
-def run_parts_of_large_sizes():
-    """The kernels that only n above 1024 gets: one panel in each layout of the reduction."""
-    grams = torch.eye(256, device="cuda").repeat(5, 1, 1, 1)
-    _BACK.factor_wide_blocks(grams, torch.empty_like(grams, dtype=torch.float16), 1, 1056)
+def run_later_stages(batch, n):
+    """The kernels that follow the reduction and that only n above 1024 gets."""
+    m = -(-n // 32) * 32
+    d, e = torch.randn(2, batch, m, device="cuda")
+    d[:, n:], e[:, n - 1 :] = 0, 0
+    solve_tridiagonal(d, e, n, precise=False)
+    grams = torch.eye(256, device="cuda").repeat(-(-m // 256), batch, 1, 1)
+    _BACK.factor_wide_blocks(grams, torch.empty_like(grams, dtype=torch.float16), batch, m)
+
+
+def reduce_one_panel(n, spread):
+    side = -(-n // 64) * 64
+    tiles, reflectors, mail = (torch.randn(3, side, side, device="cuda") / 16).half()
+    panels, vectors = torch.zeros(2, side, 16, device="cuda")
+    work = torch.ones(1, device="cuda"), tiles, panels, vectors, reflectors
     unit = Library(cuda_source(__file__, "reduce_stretch.cu"))
-    for n in (1040, 2064):
-        side = -(-n // 64) * 64
-        tiles, reflectors = (torch.randn(2, side, side, device="cuda") / 16).half()
-        panels, vectors = torch.zeros(2, side, 16, device="cuda")
-        unit.reduce_stretch(torch.ones(1, device="cuda"), tiles, panels, vectors, reflectors, 1, n)
-        print("done", n, vectors.count_nonzero().item(), flush=True)
+    unit.reduce_stretch(*work, 1, n, mail if spread else None)
+    assert vectors.any()
 
 
 @pytest.mark.gpu
-def test_the_sanitizer_finds_nothing(sanitize):
-    assert not sanitize(__file__)
+@pytest.mark.parametrize("part", [*SHAPES, *STRETCHES])
+def test_the_sanitizer_finds_nothing(sanitize, part):
+    assert not sanitize(__file__, part)
 
 
 if __name__ == "__main__":
-    from popkit.kernels.eigh.entry import custom_kernel
-
-    for a in make_inputs(sys.argv[1]):
-        custom_kernel(a.cuda())
-        torch.cuda.synchronize()
-        print("done", tuple(a.shape), flush=True)
-    run_parts_of_large_sizes()
+    torch.manual_seed(0)
+    tool, part = sys.argv[1:]
+    if part in STRETCHES:
+        reduce_one_panel(*STRETCHES[part])
+    for shape in SHAPES.get(part, ()):
+        (run_later_stages if (tool, part) == ("racecheck", "large") else solve)(*shape)
+    torch.cuda.synchronize()

@@ -5,8 +5,9 @@ The sizes reach every layout of the blocked kernel, and every hand-over between 
 
 import pytest
 import torch
-from eigh_matrices import count_sms
+from eigh_matrices import count_sms, on_gpu
 
+from popkit.kernels.eigh import reduce as stages
 from popkit.kernels.eigh.reduce import tridiagonalize
 
 # Backward error over the Frobenius norm. In fp16 it grows with the root of the number of panels.
@@ -54,6 +55,37 @@ def test_unblocked(n, device):
 def test_blocked(n, device):
     a = symmetric(1, n, device)
     assert backward_error(a, reduce(a, False)).max() < fp16_error(n)
+
+
+@pytest.fixture
+def spread_from_385(monkeypatch):
+    """The spread kernel at sizes that the emulator's few SMs can hold."""
+    plan = stages._plan_spread
+    monkeypatch.setattr(stages, "_plan_spread", lambda batch, n: (24, plan(batch, n)[1]))
+
+
+@pytest.mark.parametrize("n", [385, 416, 470])
+def test_spread(n, device, spread_from_385):
+    a = symmetric(1, n, device)
+    assert backward_error(a, reduce(a, False)).max() < fp16_error(n)
+
+
+@pytest.mark.parametrize(
+    ("batch", "n"), on_gpu((2, 1409), (3, 1409), (2, 2100), (9, 2400), (1, 4096))
+)
+def test_spread_in_several_launches(batch, n, device):
+    a = symmetric(batch, n, device)
+    assert backward_error(a, reduce(a, False)).max() < fp16_error(n)
+
+
+@pytest.mark.gpu
+def test_spread_skips_a_matrix_with_no_scale(device):
+    a = symmetric(2, 1500, device)
+    a[0] = torch.nan
+    scale = torch.tensor([0.0, 1.0], device=device)
+    d, e, reflectors = tridiagonalize(a, scale, torch.zeros_like(scale), False)
+    assert not d[0].any()
+    assert backward_error(a[1:], (d[1:], e[1:], reflectors[1:])).max() < fp16_error(1500)
 
 
 @pytest.mark.parametrize("n", [400, 512, 530, 720])
