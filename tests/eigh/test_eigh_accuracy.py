@@ -2,14 +2,15 @@
 
 import pytest
 import torch
-from eigh_matrices import hard_matrices, hub_laplacian, on_gpu, two_tight_bands
+from eigh_matrices import count_sms, hard_matrices, hub_laplacian, on_gpu, two_tight_bands
 
 from popkit.kernels.eigh.entry import custom_kernel
 from popkit.reference import eigh
 
-# Either side of each size at which some stage changes its kernel.
-BOUNDARIES = [1, 2, 32, 33, 64, 65, 128, 129, 192, 193, 224, 225, 256, 257, 384, 385, 512, 513]
-LARGE_BOUNDARIES = [544, 545, 704, 705, 1024, 1025, 2048, 2049]
+# The sizes after which some stage changes its kernel. The small solver does so every few rows.
+LAST_SIZES = [64, 128, 192, 224, 256, 384, 512, 544, 704, 1024, 1279, 1408, 2048, 4096]
+BOUNDARIES = [n + beyond for n in LAST_SIZES for beyond in (0, 1)]
+SMALL_SIZES = range(1, 70)
 BOARD = [(20, 32), (40, 176), (40, 352), (640, 512), (60, 1024), (8, 2048)]
 
 
@@ -50,9 +51,9 @@ def test_every_family(n, device):
     assert_within_half(families(n, [0, 8], device))
 
 
-@pytest.mark.parametrize("n", [20, 97, *on_gpu(*BOUNDARIES[4:], 352, *LARGE_BOUNDARIES)])
+@pytest.mark.parametrize("n", [20, 97, *on_gpu(*BOUNDARIES, 352, 3000)])
 def test_hard_matrices(n, device):
-    assert_within_half(hard(n, device))
+    assert_within_half(hard(n, device), 8 if n > 1024 else None)
 
 
 def test_the_smallest_size_in_fp16(device):
@@ -73,22 +74,27 @@ def test_a_large_diagonal_entry_that_drifts(n, device):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [*BOUNDARIES, 68, 69, *LARGE_BOUNDARIES])
+@pytest.mark.parametrize("n", SMALL_SIZES)
+def test_every_family_at_every_small_size(n, device):
+    """The batch chooses among the small solver's plans, and between it and the pipeline."""
+    matrices = families(n, range(9), device) | (hard(n, device) if n > 2 else {})
+    for per_sm in (1, 2, 3, 4, 7):
+        assert_within_half(matrices, per_sm * count_sms(device))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", BOUNDARIES)
 def test_every_family_at_the_boundaries(n, device):
-    assert_within_half(families(n, range(9), device))
+    """A few matrices get more blocks each than many do."""
+    matrices = families(n, range(9), device)
+    for batch in (2, 300) if n <= 1024 else (2, 8) if n < 4096 else (4,):
+        assert_within_half(matrices, batch)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("batch", "n"), BOARD)
 def test_every_family_at_the_board_shapes(batch, n, device):
     assert_within_half(families(n, range(9), device), batch)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("n", [2049, 4096, 4097])
-def test_the_largest_sizes(n, device):
-    cases = ["dense", "band", "diagonal"]
-    assert_within_half({c: eigh.generate_input(1, n, 1, n, c, device=device)[0] for c in cases})
 
 
 @pytest.mark.gpu
