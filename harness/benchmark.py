@@ -3,6 +3,8 @@
 import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from itertools import chain
+from statistics import fmean
 from typing import Any
 
 from popkit.harness import evaluator
@@ -32,7 +34,10 @@ from popkit.task.spec import with_secret
 _TIMING = "popkit.harness.timing"
 # The quick protocol: this many turns for each submission and case, each about this long.
 _TURNS = 3
-_TURN_SECONDS = 0.025
+_TURN_SECONDS = 0.1
+# A stall of the host can spoil a turn. One that is this much slower than the best is taken again.
+_SPOILED = 1.03
+_SPARE_TURNS = 3
 # What an idle process holds of the card: its context, and the libraries' code.
 _CONTEXT_BYTES = 2**30
 # A standard error above this share of the mean is remarked on.
@@ -158,6 +163,13 @@ def _time_ranked(
         run.notes.append(f"This took over the {board.timeouts.ranked} s that the board allows.")
 
 
+def _wants_turn(turns: Sequence[Sequence[float]]) -> bool:
+    """`turns` has the fastest first. Lone samples are long enough not to mind a stall."""
+    if len(turns) < _TURNS:
+        return True
+    return any(len(turn) > 1 for turn in turns) and fmean(turns[-1]) > _SPOILED * fmean(turns[0])
+
+
 def _time_in_turns(
     group: Sequence[tuple[Worker, CaseResult]], secret: int | None, clock: Clock
 ) -> None:
@@ -172,16 +184,17 @@ def _time_in_turns(
                 gated=not worker.submission.is_baseline,
             )
             case.accept(found)
-    samples: dict[Worker, list[float]] = {worker: [] for worker, _ in group}
-    for turn in range(_TURNS):
+    kept: dict[Worker, list[list[float]]] = {worker: [] for worker, _ in group}
+    for turn in range(_TURNS + _SPARE_TURNS):
         for worker, case in reversed(group) if turn % 2 else group:
-            if case.status == "pass":
+            if case.status == "pass" and _wants_turn(kept[worker]):
                 with attempt(worker, case):
-                    samples[worker] += worker.call(
+                    samples = worker.call(
                         f"{_TIMING}:take_samples", clock.case_limit(), seconds=_TURN_SECONDS
                     )
+                    kept[worker] = sorted([*kept[worker], samples], key=fmean)[:_TURNS]
     for worker, case in group:
         if case.status == "pass":
             with attempt(worker, case):
                 worker.call(f"{_TIMING}:conclude", clock.case_limit())
-                case.stats = Stats.of(samples[worker])
+                case.stats = Stats.of(list(chain(*kept[worker])))

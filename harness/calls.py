@@ -100,6 +100,15 @@ def _require_own_memory(outputs: Sequence[Any]) -> None:
         raise SubmissionError(_OUTPUT_REUSED)
 
 
+def require_separate(
+    originals: Sequence[Any], given: Sequence[Any], outputs: Sequence[Any]
+) -> None:
+    """The calls wrote neither their inputs nor each other's results."""
+    _require_own_memory(outputs)
+    if not same_bits(originals, given):
+        raise SubmissionError(_INPUT_OVERWRITTEN)
+
+
 def check_calls(
     session: Session,
     originals: Sequence[Any],
@@ -111,9 +120,7 @@ def check_calls(
 
     Unless `gated`, a finite residual above its limit shows in those alone.
     """
-    _require_own_memory(outputs)
-    if not same_bits(originals, given):
-        raise SubmissionError(_INPUT_OVERWRITTEN)
+    require_separate(originals, given, outputs)
     shares: dict[str, float] = {}
     for original, output in zip(originals, outputs, strict=True):
         verdict = judge(session, original, output)

@@ -1,10 +1,18 @@
 """The board's timing protocol, and the quick form of it. Runs in the child."""
 
+import math
 import time
 from typing import Any
 
 from popkit.harness import card
-from popkit.harness.calls import call_and_check, check_calls, clone, tensors
+from popkit.harness.calls import (
+    call_and_check,
+    check_calls,
+    clone,
+    judge,
+    require_separate,
+    tensors,
+)
 from popkit.harness.results import Stats
 from popkit.harness.session import Session
 from popkit.task.spec import Spec
@@ -14,6 +22,12 @@ _TARGET_BYTES = 2**28
 _MAX_INPUTS = 50
 _SEED_STEP = 42
 _MAX_WARM_UPS = 4
+_TOO_LONG_TO_WARM = 1.0  # Seconds a call, beside which the allocator's time is nothing.
+# The board checks the results between samples, and a busy host comes back from that up to 50 µs
+# late. The quick protocol does likewise for samples under _BRIEF seconds, for about _CHECK seconds.
+_BRIEF = 0.02
+_CHECK = 0.006
+_WAKING = 2  # Brief samples that are slow after another process's turn.
 
 
 class Workload:
@@ -35,7 +49,7 @@ class Workload:
         self.inputs = [first, *map(generate, range(1, count))]
         self.originals = clone(self.inputs)
         self.outputs, self.first_check = call_and_check(session, self.originals, gated)
-        self.warm_ups = 0
+        self.is_warm = False
 
     def sample(self) -> float:
         """Seconds a call. As on the board, the last results live until the next are made."""
@@ -47,7 +61,28 @@ class Workload:
 
         return card.timed(calls) / len(inputs)
 
+    def warm_sample(self) -> float:
+        """The first repeats wait for the allocator. The ranked run averages that away."""
+        if not self.is_warm:
+            self.is_warm = True
+            for _ in range(_MAX_WARM_UPS):
+                reserved = card.reserved_memory()
+                sample = self.sample()
+                if card.reserved_memory() <= reserved or sample > _TOO_LONG_TO_WARM:
+                    return sample
+        return self.sample()
+
+    def check_results(self, seconds: float = math.inf) -> None:
+        """The board's check alone, as any more work here would show in the next sample."""
+        deadline = time.monotonic() + seconds
+        for original, output in zip(self.originals, self.outputs, strict=True):
+            if not judge(self.session, original, output).passed and self.gated:
+                self.recheck()
+            if time.monotonic() > deadline:
+                break
+
     def recheck(self) -> None:
+        """Every check, in the order that names the cause of a failure."""
         check_calls(self.session, self.originals, self.inputs, self.outputs, self.gated)
 
 
@@ -72,12 +107,14 @@ def measure(
     for _ in range(repeats):
         samples.append(workload.sample())
         if recheck:
-            workload.recheck()
+            workload.check_results()
         elapsed = time.monotonic() - start
         if len(samples) >= 3 and elapsed > 0.1:
             stats = Stats.of(samples)
             if stats.err < 0.001 * stats.mean or stats.mean * stats.runs > limit or elapsed > 120:
                 break
+    if recheck:
+        require_separate(workload.originals, workload.inputs, workload.outputs)
     return {**workload.first_check, "samples": samples}
 
 
@@ -91,18 +128,15 @@ def prepare(session: Session, spec: Spec, first_seed_offset: int, gated: bool) -
 def take_samples(session: Session, seconds: float) -> list[float]:
     """At least one sample, and more for about `seconds`."""
     workload: Workload = session.workload
-    samples: list[float] = []
     deadline = time.monotonic() + seconds
-    while not samples or time.monotonic() < deadline:
-        reserved = card.reserved_memory()
-        sample = workload.sample()
-        # The first repeats wait for the allocator. The ranked run warms up or averages that away.
-        if card.reserved_memory() > reserved and workload.warm_ups < _MAX_WARM_UPS:
-            workload.warm_ups += 1
-            deadline = time.monotonic() + seconds
-        else:
-            samples.append(sample)
-    return samples
+    samples = [workload.warm_sample()]
+    brief = samples[0] * len(workload.inputs) < _BRIEF
+    dropped = _WAKING if brief else 0
+    while len(samples) <= dropped or time.monotonic() < deadline:
+        if brief:
+            workload.check_results(_CHECK)
+        samples.append(workload.sample())
+    return samples[dropped:]
 
 
 def conclude(session: Session) -> None:

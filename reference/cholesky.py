@@ -107,7 +107,8 @@ def _reconstruction_error(a: torch.Tensor, factor: torch.Tensor, triangular: boo
             panel = rows @ rows[:, : end - start].mT
         panel.sub_(a[:, start:, start:end]).abs_()
         sums[:, start:end] += panel.sum(-2)
-        sums[:, end:] += panel[:, end - start :].sum(-1)
+        if end < n:
+            sums[:, end:] += panel[:, end - start :].sum(-1)
     return sums.amax(-1)
 
 
@@ -116,10 +117,9 @@ def check(data: input_t, output: object) -> Verdict:
     with Gates() as gates:
         factor = gates.tensor("L", output, data.shape, torch.float32, data.device)
         unit = data.shape[-1] * EPSILON * norm1(data).clamp_min(2.0**-126)
-        upper = norm1(factor.triu(1))
-        gates.bound("triangularity", upper, 8 * unit)
+        gates.bound("triangularity", norm1(factor.triu(1)), 8 * unit)
+        triangular = gates.verdict.shares["triangularity"] == 0
         positive = (factor.diagonal(dim1=-2, dim2=-1) > 0).all(-1)
         gates.each("diagonal", positive, "a diagonal entry of L is not positive")
-        error = _reconstruction_error(data, factor, triangular=not upper.any())
-        gates.bound("reconstruction", error, 20 * unit)
+        gates.bound("reconstruction", _reconstruction_error(data, factor, triangular), 20 * unit)
     return gates.verdict

@@ -1,5 +1,11 @@
-"""What every checker shares: gates that run in order, and the share of each limit used."""
+"""What every checker shares: gates that run in order, and the share of each limit used.
 
+Checks run between timed samples, and a longer pause than the board's slows the next sample. So a
+gate that passes takes few launches, and only a failure is looked into.
+"""
+
+import cmath
+import math
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Self
@@ -73,7 +79,9 @@ class Gates:
             ("device", value.device, device),
         ):
             self.require(name, found == expected, f"{name} has {what} {found}, not {expected}")
-        self.each(name, value.isfinite().reshape(shape[0], -1).all(1), f"{name} holds NaN or Inf")
+        if not cmath.isfinite(value.sum().item()):
+            finite = value.isfinite().reshape(shape[0], -1).all(1)
+            self.each(name, finite, f"{name} holds NaN or Inf")
         return value
 
     def each(self, gate: str, holds: torch.Tensor, message: str) -> None:
@@ -83,21 +91,17 @@ class Gates:
 
     def bound(self, gate: str, residual: torch.Tensor, limit: torch.Tensor | float) -> None:
         """Require residual ≤ limit for every matrix. A residual that is not finite fails."""
-        residual = residual.double().cpu()
-        limit = torch.as_tensor(limit, dtype=torch.float64).cpu().expand_as(residual)
-        self.each(
-            gate,
-            residual.isfinite(),
-            "the residual is not finite (an official checker may miss this)",
-        )
-        share = torch.where(residual > 0, residual / limit, 0.0)
-        worst = int(share.argmax())
-        self._shares[gate] = float(share[worst])
-        self.require(
-            gate,
-            bool((residual <= limit).all()),
-            f"matrix {worst}: residual {residual[worst]:.3g}, allowed {limit[worst]:.3g}",
-        )
+        shares = (residual / limit).masked_fill_(residual <= 0, 0)
+        largest = float(shares.max())
+        if not math.isfinite(largest):
+            message = "the residual is not finite (an official checker may miss this)"
+            self.each(gate, residual.isfinite(), message)
+        self._shares[gate] = largest
+        if not largest <= 1:
+            worst = int(shares.argmax())
+            allowed = limit[worst] if isinstance(limit, torch.Tensor) else limit
+            message = f"matrix {worst}: residual {residual[worst]:.3g}, allowed {allowed:.3g}"
+            self.require(gate, False, message)
 
 
 def norm1(matrices: torch.Tensor) -> torch.Tensor:

@@ -40,6 +40,30 @@ def test_score_ratios_noise_and_floor(project, fake_card):
     assert turns.count("call slow") >= 6, "the files take turns within each case"
 
 
+@pytest.mark.parametrize(("seconds", "checked"), [(1e-6, True), (1.0, False)])
+def test_the_quick_protocol_checks_between_brief_samples(project, fake_card, seconds, checked):
+    _, found = popkit_json("bench", toy_submission(project / "a.py", seconds), "--case", 0)
+    log = [line for line, _ in events(fake_card)]
+    samples, runs = log.count("sample"), found["runs"][0]["cases"][0]["stats"]["runs"]
+    # Besides the opening and the closing check, one precedes all but a turn's first sample.
+    assert (log.count("check"), runs) == ((samples - 1, samples - 6) if checked else (2, samples))
+
+
+@pytest.mark.parametrize(("slow", "counts"), [("calls == 175", False), ("calls % 50 == 25", True)])
+def test_a_stall_is_left_out_but_a_call_that_is_often_slow_counts(project, fake_card, slow, counts):
+    body = f"""
+        import fake_card
+        calls = 0
+        def custom_kernel(x):
+            global calls
+            calls += 1
+            fake_card.spend(1e-5 + 5e-3 * ({slow}))
+            return 2 * x
+        """
+    _, found = popkit_json("bench", submission(project / "a.py", body, board="double"), "--case", 0)
+    assert found["runs"][0]["cases"][0]["stats"]["mean"] == pytest.approx(1e-5 + 1e-4 * counts)
+
+
 def test_the_ranked_protocol(project, fake_card):
     file = toy_submission(project / "a.py", 1e-6)
     _, found = popkit_json("bench", file, "--ranked", "--secret", 3, "--case", 0)
