@@ -12,7 +12,7 @@ from popkit.harness import card
 BATCHES = (1, 16, 48, 64, 132, 200, 300, 400, 600, 1320, 8000, 50000)
 MOST_ENTRIES = 2**27
 LARGEST = {"eigh": 4096, "cholesky": 11264}
-_DISTINCT = 4  # Matrices; a larger batch repeats them.
+_SHORT = 3e-4  # Seconds. Shorter calls are timed several at once, and several times.
 
 
 def sizes(largest: int) -> list[int]:
@@ -27,9 +27,11 @@ def sizes(largest: int) -> list[int]:
 
 
 def seconds(kernel: Callable[[torch.Tensor], object], a: torch.Tensor) -> float:
-    calls = 8 if a.numel() < MOST_ENTRIES // 10 else 2
-    kernel(a)
-    return min(card.timed(lambda: [kernel(a) for _ in range(calls)]) for _ in range(3)) / calls
+    """As on the boards, each call of a sample has an input of its own, which is not in L2."""
+    if card.timed(lambda: kernel(a)) > _SHORT:
+        return card.timed(lambda: kernel(a))
+    inputs = [a.clone() for _ in range(8)]
+    return min(card.timed(lambda: list(map(kernel, inputs))) for _ in range(3)) / len(inputs)
 
 
 def main(board: str, family: str) -> None:
@@ -38,7 +40,8 @@ def main(board: str, family: str) -> None:
     times: dict[tuple[int, int], float] = {}
 
     def measure(n: int, batches: list[int]) -> None:
-        a = reference.generate_input(_DISTINCT if n <= 4096 else 1, n, 2, n, family)
+        # A larger batch repeats these.
+        a = reference.generate_input(64 if n <= 72 else 4 if n <= 1025 else 1, n, 2, n, family)
         for batch in batches:
             found = seconds(kernel, a.repeat(-(-batch // len(a)), 1, 1)[:batch])
             times[batch, n] = min(found, times.get((batch, n), found))
