@@ -109,6 +109,12 @@ def require_separate(
         raise SubmissionError(_INPUT_OVERWRITTEN)
 
 
+def is_acceptable(verdict: Verdict, gated: bool) -> bool:
+    """Unless `gated`, a finite residual may be above its limit."""
+    excess = 1 < verdict.shares.get(verdict.gate or "", 0) < math.inf
+    return verdict.passed or (excess and not gated)
+
+
 def check_calls(
     session: Session,
     originals: Sequence[Any],
@@ -116,16 +122,13 @@ def check_calls(
     outputs: Sequence[Any],
     gated: bool = True,
 ) -> dict[str, float]:
-    """Check calls that were all made before any was looked at. Returns the worst shares.
-
-    Unless `gated`, a finite residual above its limit shows in those alone.
-    """
+    """Check calls that were all made before any was looked at. Returns the worst shares."""
     require_separate(originals, given, outputs)
     shares: dict[str, float] = {}
     for original, output in zip(originals, outputs, strict=True):
         verdict = judge(session, original, output)
         shares |= {gate: max(used, shares.get(gate, 0)) for gate, used in verdict.shares.items()}
-        if gated or not 1 < verdict.shares.get(verdict.gate or "", 0) < math.inf:
+        if not is_acceptable(verdict, gated):
             require_pass(verdict, shares)
     return shares
 

@@ -9,6 +9,7 @@ from popkit.harness.calls import (
     call_and_check,
     check_calls,
     clone,
+    is_acceptable,
     judge,
     require_separate,
     tensors,
@@ -76,7 +77,7 @@ class Workload:
         """The board's check alone, as any more work here would show in the next sample."""
         deadline = time.monotonic() + seconds
         for original, output in zip(self.originals, self.outputs, strict=True):
-            if not judge(self.session, original, output).passed and self.gated:
+            if not is_acceptable(judge(self.session, original, output), self.gated):
                 self.recheck()
             if time.monotonic() > deadline:
                 break

@@ -147,3 +147,17 @@ def test_only_the_baseline_is_timed_past_a_gate(project):
     assert found["comparisons"][0]["cases"][0]["speedup"] == pytest.approx(4)
     result, found = popkit_json("bench", slow, "--case", 0)
     assert result.exit_code == 1 and causes(found["runs"][0]) == ["wrong result"]
+
+
+def test_a_ranked_baseline_that_turns_to_nan_fails(project):
+    body = """
+        import fake_card
+        def custom_kernel(x):
+            fake_card.spend(1e-5)
+            repeated, x.seen = hasattr(x, "seen"), True
+            return x * (float("nan") if repeated else 2)
+        """
+    submission(project / "slow.py", body, board="double")
+    good = toy_submission(project / "a.py", 1e-6)
+    _, found = popkit_json("bench", good, "--baseline", "--ranked", "--case", 0)
+    assert [causes(run) for run in found["runs"]] == [["wrong result"], [None]]
