@@ -69,7 +69,7 @@ def test_every_family_at_full_size(batch, n, family, device):
 @pytest.mark.parametrize("n", [9216, 9217])
 def test_every_family_where_library_products_take_over(n, device):
     for family in FAMILIES:
-        require_half_the_gate([make_matrix(family, n, cond, device) for cond in (0, 4)], batch=1)
+        require_half_the_gate([make_matrix(family, n, cond, device) for cond in CONDS], batch=1)
 
 
 @pytest.mark.parametrize(("batch", "n"), PATHS)
@@ -148,4 +148,5 @@ def test_a_rescue_when_all_pivots_are_near_rounding(device):
 
 @pytest.mark.parametrize("n", [33, TINY_LIMIT])
 def test_every_family_in_a_batch_large_enough_for_the_tiny_kernel(n, device):
-    require_half_the_gate([make_matrix(family, n, 4, device) for family in FAMILIES], batch=1024)
+    matrices = [make_matrix(family, n, cond, device) for family in FAMILIES for cond in CONDS]
+    require_half_the_gate(matrices, batch=1024)

@@ -23,12 +23,18 @@ SHAPES = {
     "four blocks": [(16, 530)],
     "large": [(4, 1030), (1, 2049)],
 }
+# Too slow for racecheck: full batches, in which matrices take turns.
+MEMCHECK_SHAPES = {
+    "eight blocks": [(4, 400)],
+    "four blocks": [(32, 530)],
+    "large": [(8, 1030), (2, 2049)],
+}
 # racecheck takes up to a minute for a panel of a wide cluster, and reports races inside cuBLAS. So
 # it sees the large sizes in parts: one panel in each layout, and our later kernels.
 STRETCHES = {"wide": (1040, False), "widest": (2064, False), "spread": (2064, True)}
 
 
-def solve(batch, n):
+def solve(batch, n, tool):
     """Where a batch has room, it holds a matrix that needs refining, a diagonal one and a NaN."""
     a = torch.randn(batch, n, n)
     if n > 64:
@@ -36,7 +42,7 @@ def solve(batch, n):
     if batch > 3:
         a[1] = a[1].diag().diag()
         a[2, 1, 0] = torch.nan
-    if n > 224:  # The rest only choose the kernels.
+    if tool == "racecheck" and n > 224:  # The rest only choose the kernels.
         a[3:-1] *= torch.eye(n)
     custom_kernel(a.cuda())
 
@@ -72,6 +78,10 @@ if __name__ == "__main__":
     tool, part = sys.argv[1:]
     if part in STRETCHES:
         reduce_one_panel(*STRETCHES[part])
-    for shape in SHAPES.get(part, ()):
-        (run_later_stages if (tool, part) == ("racecheck", "large") else solve)(*shape)
+    more = MEMCHECK_SHAPES.get(part, []) if tool == "memcheck" else []
+    for shape in SHAPES.get(part, []) + more:
+        if (tool, part) == ("racecheck", "large"):
+            run_later_stages(*shape)
+        else:
+            solve(*shape, tool)
     torch.cuda.synchronize()
