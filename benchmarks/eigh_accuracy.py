@@ -6,7 +6,7 @@ from eigh_matrices import hard_matrices
 from popkit.kernels.eigh.entry import custom_kernel
 from popkit.reference import eigh
 
-SIZES = (32, 176, 352, 512, 1024, 2048)
+SIZES = (32, 176, 352, 512, 1024, 2048, 8192)
 GATES = ("eigen", "orthogonality", "reconstruction")
 
 

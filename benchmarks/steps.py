@@ -9,27 +9,29 @@ import torch
 import popkit
 from popkit.harness import card
 
-BATCHES = (1, 16, 48, 64, 132, 200, 300, 400, 600, 1320, 8000, 50000)
-MOST_ENTRIES = 2**27
-LARGEST = {"eigh": 4096, "cholesky": 11264}
+BATCHES = (1, 3, 16, 48, 64, 132, 200, 300, 400, 600, 1320, 8000, 50000)
+MOST_ENTRIES = 2**27  # Of a batch of several.
 _SHORT = 3e-4  # Seconds. Shorter calls are timed several at once, and several times.
+_LONG = 0.5  # Beside this, the allocator's time in a first call is nothing.
 
 
-def sizes(largest: int) -> list[int]:
+def sizes() -> list[int]:
     """Every small n, then those round each multiple at which a kernel or a tile count changes."""
     marks = [
         *range(80, 513, 16),
         *range(544, 1025, 32),
         *range(1280, 4097, 256),
-        *range(5120, largest, 1024),
+        *range(5120, 11265, 1024),
     ]
-    return [*range(1, 73), *(n + i for n in marks for i in (-1, 0, 1) if n + i <= largest)]
+    near_marks = (n + i for n in marks for i in (-1, 0, 1))
+    return [*range(1, 73), *near_marks, 16384, 16385, 32768, 32769]
 
 
 def seconds(kernel: Callable[[torch.Tensor], object], a: torch.Tensor) -> float:
     """As on the boards, each call of a sample has an input of its own, which is not in L2."""
-    if card.timed(lambda: kernel(a)) > _SHORT:
-        return card.timed(lambda: kernel(a))
+    first = card.timed(lambda: kernel(a))
+    if first > _SHORT:
+        return first if first > _LONG else card.timed(lambda: kernel(a))
     inputs = [a.clone() for _ in range(8)]
     return min(card.timed(lambda: list(map(kernel, inputs))) for _ in range(3)) / len(inputs)
 
@@ -50,11 +52,11 @@ def main(board: str, family: str) -> None:
         pairs = [(batch, n) for batch, n in times if (batch, n + 1) in times]
         return sorted(((times[b, n + 1] / times[b, n], b, n) for b, n in pairs), reverse=True)
 
-    for n in sizes(LARGEST[board]):
-        measure(n, [batch for batch in BATCHES if batch * n * n <= MOST_ENTRIES])
+    for n in sizes():
+        measure(n, [batch for batch in BATCHES if batch == 1 or batch * n * n <= MOST_ENTRIES])
     # The host stalls now and then, so both sides of the largest steps are timed again.
     for _ in range(3):
-        for _, batch, n in steps()[:40]:
+        for _, batch, n in (step for step in steps()[:40] if times[step[1:]] < _LONG):
             measure(n, [batch])
             measure(n + 1, [batch])
     print(f"{len(steps())} steps; the largest:")

@@ -1,6 +1,7 @@
 """Runs the kernels on the card where there is one, and under the emulator elsewhere."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -55,15 +56,21 @@ def fake_card(no_gpu, monkeypatch, tmp_path):
 
 @pytest.fixture(params=["memcheck", "racecheck"])
 def sanitize(request):
-    """Runs a script, given the tool's name, under each tool. Gives its exit status."""
+    """Runs a script, given the tool's name, under each tool. Gives the lines that show faults."""
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
     tool = request.param
 
     def run(script, *arguments):
-        options = [f"--tool={tool}", "--error-exitcode=1"]
+        options = [f"--tool={tool}", "--print-limit=0"]
         command = ["compute-sanitizer", *options, sys.executable, script, tool, *arguments]
         environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-        return subprocess.run(command, env=environment).returncode
+        done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
+        print(done.stdout)
+        _, *reports, summary = re.findall(r"^=+ +(\S.*)", done.stdout, re.MULTILINE)
+        assert done.returncode == 0 and "SUMMARY" in summary
+        assert reports or "SUMMARY: 0 " in summary
+        # racecheck reports races inside cuBLAS, and fails if it is told to skip those kernels.
+        return [line for line in reports if " access at nvjet_" not in line]
 
     return run

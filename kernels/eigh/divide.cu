@@ -2,6 +2,7 @@
 // tree, then two for each level above it, one for the spectra and one for the vectors.
 #include <algorithm>
 
+#include "carver.cuh"
 #include "divide_product.cuh"
 #include "divide_spectra.cuh"
 #include "divide_subtree.cuh"
@@ -14,37 +15,36 @@ struct Workspace {
   MergePlan plan;
   float* scales;
   __half* spare;
-  int64_t bytes = 0;
+  int64_t bytes;
 
   Workspace(void* memory, int batch, int rows, bool split) {
     const int64_t all_rows = int64_t(batch) * rows;
-    const auto take = [&](auto*& array, int64_t count) {
-      array = reinterpret_cast<decltype(+array)>(reinterpret_cast<uintptr_t>(memory) + bytes);
-      bytes += round_up(count * int64_t(sizeof *array), 256);
-    };
-    take(pairs[0], all_rows), take(pairs[1], all_rows);
-    take(plan.recipes, all_rows), take(plan.terms, all_rows), take(plan.sources, all_rows);
-    take(plan.coupled, all_rows / kLeafRows), take(scales, batch);
-    take(spare, all_rows * TreeLevel{rows, 1}.widest() * (split ? 2 : 1));
+    Carver carver{memory};
+    carver.take(pairs[0], all_rows), carver.take(pairs[1], all_rows);
+    carver.take(plan.recipes, all_rows), carver.take(plan.terms, all_rows);
+    carver.take(plan.sources, all_rows), carver.take(plan.coupled, all_rows / kLeafRows);
+    carver.take(scales, batch);
+    carver.take(spare, all_rows * TreeLevel{rows, 1}.widest() * (split ? 2 : 1));
+    bytes = carver.bytes;
   }
 };
 
-template <bool kSplit>
+template <bool kSplit, bool kFar>
 int launch_spectra(const TridiagonalBatch& t, TreeLevel level, const Eigenpair* halves,
-                   Eigenpair* merged, MergePlan plan) {
+                   Eigenpair* merged, MergePlan plan, void* far_lists) {
   // A node is shared among more blocks while that still finds idle SMs.
   const int nodes = t.batch << level.depth, rows = level.widest();
   int blocks = 1;
   while (blocks < 8 && rows > 128 * blocks && 2 * nodes * blocks <= sm_count()) blocks *= 2;
   const int most_threads = nodes > 2 * sm_count() ? kSpectraThreads / 2 : kSpectraThreads;
   const int threads = std::min(rows, most_threads);
-  return launch(merge_spectra<kSplit>,
-                {unsigned(nodes * blocks), unsigned(threads), size_t(spectra_smem_bytes(rows)),
-                 unsigned(blocks)},
-                t, level, halves, merged, plan, blocks);
+  const size_t bytes = kFar ? 0 : spectra_list_bytes(rows);
+  return launch(merge_spectra<kSplit, kFar>,
+                {unsigned(nodes * blocks), unsigned(threads), bytes, unsigned(blocks)}, t,
+                level, halves, merged, plan, blocks, static_cast<float*>(far_lists));
 }
 
-template <bool kSplit>
+template <bool kSplit, bool kFar = false>
 int launch_product(int batch, TreeLevel level, MergePlan plan, VectorRows<kSplit> in,
                    VectorRows<kSplit> out) {
   // A block takes whole rows, unless the card needs narrower bands to be filled evenly.
@@ -55,17 +55,17 @@ int launch_product(int batch, TreeLevel level, MergePlan plan, VectorRows<kSplit
   const int bands = ceil_div(in.stride, band_columns);
   // Every slice reads the children again, so those of a group must stay in L2.
   constexpr int kGroupBytes = 12 << 20;
-  const int node_bytes = out.stride * in.stride * in.kPlanes * sizeof(__half);
-  const int group = std::clamp(kGroupBytes / node_bytes, 1, nodes);
-  return launch(merge_vectors<kSplit>,
+  const int64_t node_bytes = sizeof(__half) * in.kPlanes * out.stride * in.stride;
+  const int group = std::clamp<int>(kGroupBytes / node_bytes, 1, nodes);
+  return launch(merge_vectors<kSplit, kFar>,
                 {dim3(group * bands, slices, ceil_div(nodes, group)), kProductThreads,
-                 product_smem_bytes<kSplit>(out.stride)},
+                 product_smem_bytes<kSplit>(kFar ? 0 : out.stride)},
                 level, nodes, plan, in, out, bands, band_columns);
 }
 
 template <bool kSplit>
 int solve(const float* d, const float* e, float* values, void* vectors, void* memory, int batch,
-          int n) {
+          int n, int near_rows) {
   const int rows = round_up(n, kLeafRows);
   const Workspace w(memory, batch, rows, kSplit);
   const TridiagonalBatch t{d, e, values, w.scales, batch, n, rows};
@@ -88,20 +88,27 @@ int solve(const float* d, const float* e, float* values, void* vectors, void* me
                       t, level, pairs_at(level.depth), vectors_at(level.depth));
   while (!status && level.depth > 0) {
     const int below = level.depth--;
-    status = launch_spectra<kSplit>(t, level, pairs_at(below), pairs_at(level.depth), w.plan);
+    const bool far = level.widest() > near_rows;  // Never with kSplit.
+    const VectorRows<kSplit> out = vectors_at(level.depth);
+    // Far lists borrow the memory of the vectors that come next.
+    status = (far ? launch_spectra<kSplit, !kSplit> : launch_spectra<kSplit, false>)(
+        t, level, pairs_at(below), pairs_at(level.depth), w.plan, out.planes[0]);
     if (status) break;
-    status = launch_product(batch, level, w.plan, vectors_at(below), vectors_at(level.depth));
+    status = (far ? launch_product<kSplit, !kSplit> : launch_product<kSplit, false>)(
+        batch, level, w.plan, vectors_at(below), out);
   }
   return status;
 }
 
 }  // namespace
 
-// The arguments are those of solve_tridiagonal in divide.py.
+// See solve_tridiagonal in divide.py. Nodes of more than `near_rows`, at least 256, keep their
+// lists in global memory.
 extern "C" int divide_and_conquer(const float* d, const float* e, float* values, void* vectors,
                                   void* workspace, int64_t workspace_bytes, int batch, int n,
-                                  int precise) {
+                                  int precise, int near_rows) {
   if (Workspace(workspace, batch, round_up(n, kLeafRows), precise).bytes > workspace_bytes)
     return cudaErrorInvalidValue;
-  return (precise ? solve<true> : solve<false>)(d, e, values, vectors, workspace, batch, n);
+  const auto run = precise ? solve<true> : solve<false>;
+  return run(d, e, values, vectors, workspace, batch, n, near_rows);
 }

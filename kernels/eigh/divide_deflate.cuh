@@ -1,5 +1,5 @@
 // Deflation: splits the eigenpairs of a node's two children into those that the rank-one term
-// couples and those that stay as they are, and sorts each kind. All is in shared memory.
+// couples and those that stay as they are, and sorts each kind.
 //
 // Both children are ascending, so a pair's place among its kind is its count of such pairs in its
 // own child plus the count below it in the other: one prefix sum and one binary search. No step is
@@ -39,14 +39,14 @@ struct Children {
   }
 };
 
-// The shared memory of a merge. Rows are counted from the start of the node.
+// A block's lists for a merge. Rows are counted from the start of the node.
 struct MergeScratch {
   SecularEquation eq;
   float2* terms;  // (pole, weight) and the outer end of each row that the new ones are made from.
   float* ends;
-  short* order;   // The coupled rows in ascending order, then the deflated ones likewise.
-  float* values;  // The new eigenvalues, in that order.
-  int2* tallies;  // For every 32 rows: the mask of the coupled ones, and the count before.
+  uint16_t* order;  // The coupled rows in ascending order, then the deflated ones likewise.
+  float* values;    // The new eigenvalues, in that order.
+  int2* tallies;    // For every 32 rows: the mask of the coupled ones, and the count before.
 
   __host__ __device__ static constexpr int bytes(int rows) { return 34 * rows + rows / 2; }
 
@@ -57,7 +57,7 @@ struct MergeScratch {
     eq.poles = take(1), eq.weights = take(1), eq.origins = take(1), eq.offsets = take(1);
     terms = reinterpret_cast<float2*>(take(2));
     ends = take(1), values = take(1);
-    order = reinterpret_cast<short*>(next) + begin;
+    order = reinterpret_cast<uint16_t*>(next) + begin;
     tallies = reinterpret_cast<int2*>(next + rows / 2) + begin / 16;
   }
 

@@ -36,7 +36,7 @@ __device__ __forceinline__ void copy_kept_rows(VectorRows<kSplit> in, VectorRows
                                                Band band, RowRecipe mine, int first_lane) {
   constexpr int kAtOnce = 32 / VectorRows<kSplit>::kPlanes / 2;  // Pairs of rows.
   const int lane = threadIdx.x % 32;
-  const int rows = lane < first_lane ? -1 : mine.kept << 16 | mine.target;
+  const unsigned rows = unsigned(lane < first_lane ? kNoRow : mine.kept) << 16 | mine.target;
 #pragma unroll 1
   for (int base = band.begin; base < max(band.first_end, band.second_end); base += 128) {
     const int column = base + lane % 16 * 8;
@@ -45,22 +45,22 @@ __device__ __forceinline__ void copy_kept_rows(VectorRows<kSplit> in, VectorRows
       typename VectorRows<kSplit>::Words words[kAtOnce] = {};
 #pragma unroll
       for (int r = 0; r < kAtOnce; ++r) {
-        const int source = __shfl_sync(kFullWarp, rows, first + 2 * r + lane / 16) >> 16;
-        const int from = source * in.stride + (column & -32) + lane % 4 * 2;
+        const unsigned source = __shfl_sync(kFullWarp, rows, first + 2 * r + lane / 16) >> 16;
+        const unsigned from = source * in.stride + (column & -32) + lane % 4 * 2;
 #pragma unroll
         for (int i = 0; i < 4 * in.kPlanes; ++i)
-          if (source >= 0 && column < band.end(source >= band.split))
+          if (source != kNoRow && column < band.end(source >= band.split))
             words[r][i / 4][i % 4] =
                 *reinterpret_cast<const uint32_t*>(in.planes[i / 4] + from + i % 4 * 8);
       }
 #pragma unroll
       for (int r = 0; r < kAtOnce; ++r) {
-        const int both = __shfl_sync(kFullWarp, rows, first + 2 * r + lane / 16);
-        const bool second = both >> 16 >= band.split;
-        const int to = (both & 0xffff) * out.stride + column;
-        if (both >= 0 && column < band.end(second))
+        const unsigned both = __shfl_sync(kFullWarp, rows, first + 2 * r + lane / 16);
+        const bool wanted = both >> 16 != kNoRow, second = both >> 16 >= band.split;
+        const unsigned to = (both & 0xffff) * out.stride + column;
+        if (wanted && column < band.end(second))
           out.store_words(to + (second ? band.split : 0), words[r]);
-        if (both >= 0 && column < band.end(!second))
+        if (wanted && column < band.end(!second))
           out.store_words(to + (second ? 0 : band.split), {});
       }
     }
@@ -154,14 +154,16 @@ __device__ __forceinline__ void multiply_roots(VectorRows<kSplit> in, VectorRows
 #pragma unroll
       for (int group = 0; group < kGroups; ++group)
         if (8 * row + int(threadIdx.x % 32 / 4) < warp_roots && 32 * group < columns)
-          sums[group].store(row, out, recipes[row].target * out.stride + first_column + 32 * group);
+          sums[group].store(row, out,
+                            unsigned(recipes[row].target) * out.stride + first_column + 32 * group);
   }
   cp_async_wait<0>();
 }
 
 // The grid's x covers the bands of a group of nodes, its y one more than the slices of the widest
 // node, and its z the groups. So within a group the slow blocks start before those that only copy.
-template <bool kSplit>
+// With kFar, the terms are too many for shared memory, and are read where they are.
+template <bool kSplit, bool kFar>
 __global__ void __launch_bounds__(kProductThreads)
     merge_vectors(TreeLevel level, int nodes, MergePlan plan, VectorRows<kSplit> in,
                   VectorRows<kSplit> out, int bands, int band_columns) {
@@ -183,10 +185,11 @@ __global__ void __launch_bounds__(kProductThreads)
   RowRecipe recipes[4];
 #pragma unroll
   for (int row = 0; row < 4; ++row) recipes[row] = recipe(root_row + 8 * row + lane / 4);
-  float2* terms = reinterpret_cast<float2*>(dynamic_smem<ProductStage<kSplit>>() + kProductStages);
-  int* sources = reinterpret_cast<int*>(terms + size);
+  auto* const spare = dynamic_smem<ProductStage<kSplit>>() + kProductStages;
+  float2* terms = kFar ? plan.terms + start : reinterpret_cast<float2*>(spare);
+  int* sources = kFar ? plan.sources + start : reinterpret_cast<int*>(terms + size);
 #pragma unroll 1
-  for (int i = 4 * threadIdx.x; i < size; i += 4 * kProductThreads) {
+  for (int i = 4 * threadIdx.x; !kFar && i < size; i += 4 * kProductThreads) {
     cp_async<16>(terms + i, plan.terms + start + i);
     cp_async<16>(terms + i + 2, plan.terms + start + i + 2);
     cp_async<16>(sources + i, plan.sources + start + i);

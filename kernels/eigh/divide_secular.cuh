@@ -18,7 +18,7 @@
 
 constexpr int kWindowPoles = 24;
 
-// Lists in shared memory. The poles are distinct ascending integers. From `count` to `padded`, a
+// A block's own lists. The poles are distinct ascending integers. From `count` to `padded`, a
 // multiple of 8, poles and origins are kFarPole, and weights and offsets are zero.
 struct SecularEquation {
   float *poles, *weights, *origins, *offsets;

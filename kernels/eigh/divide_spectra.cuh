@@ -3,7 +3,8 @@
 // result is the node's sorted eigenpairs and the plan from which the product builds its vectors.
 //
 // A cluster of blocks takes one node. Each block deflates the whole of it, and the warps of the
-// cluster then share the roots, one a thread, writing what they find to every block.
+// cluster then share the roots, one a thread, writing what they find to every block. With kFar,
+// for nodes too large for shared memory, each block has its lists in global memory instead.
 #pragma once
 #include "../common/copy.cuh"
 #include "../common/launch.cuh"
@@ -15,6 +16,7 @@ constexpr int kSpectraThreads = 512;
 // The `blocks` of a cluster, a power of two, or one block alone.
 struct ClusterCrew {
   int rank, blocks;
+  int far_pitch = 0;  // Floats between two blocks' lists, if those are in global memory.
 
   // Warps of different blocks alternate, so that a short list is still spread over all of them.
   template <class Body>
@@ -33,7 +35,10 @@ struct ClusterCrew {
   __device__ void publish(float* place, float value) const {
     *place = value;
 #pragma unroll 1
-    for (int other = 1; other < blocks; ++other) *peer_smem(place, rank ^ other) = value;
+    for (int other = 1; other < blocks; ++other) {
+      const int peer = rank ^ other;
+      *(far_pitch ? place + (peer - rank) * far_pitch : peer_smem(place, peer)) = value;
+    }
   }
 };
 
@@ -59,27 +64,32 @@ __device__ __forceinline__ float combine_ends(const MergeScratch& s, int begin, 
   return end;
 }
 
-__host__ __device__ constexpr int spectra_smem_bytes(int rows) {
+__host__ __device__ constexpr int spectra_list_bytes(int rows) {
   return rows * (sizeof(Eigenpair) + sizeof(float)) + MergeScratch::bytes(rows);
 }
 
-// `merged` is null at the top of the tree.
-template <bool kSplit>
+// `merged` is null at the top of the tree. `far_lists` has spectra_list_bytes for every block.
+template <bool kSplit, bool kFar>
 __global__ void __launch_bounds__(kSpectraThreads)
     merge_spectra(TridiagonalBatch t, TreeLevel level, const Eigenpair* __restrict__ halves,
-                  Eigenpair* merged, MergePlan plan, int blocks) {
-  const ClusterCrew block{0, 1}, crew{int(blockIdx.x) & (blocks - 1), blocks};
+                  Eigenpair* merged, MergePlan plan, int blocks, float* far_lists) {
+  const int far_pitch = kFar ? spectra_list_bytes(level.widest()) / sizeof(float) : 0;
+  const ClusterCrew block{0, 1}, crew{int(blockIdx.x) & (blocks - 1), blocks, far_pitch};
   const int node_index = blockIdx.x >> (__ffs(blocks) - 1), matrix = node_index >> level.depth;
   const TreeNode node = level.node(node_index - (matrix << level.depth));
   const int split = node.middle - node.begin, size = node.end - node.begin;
   const int64_t start = int64_t(matrix) * t.rows + node.begin;
   const float scale = t.scales[matrix];
 
-  Eigenpair* pairs = dynamic_smem<Eigenpair>();
+  far_lists += int64_t(blockIdx.x) * far_pitch;
+  Eigenpair* pairs = kFar ? reinterpret_cast<Eigenpair*>(far_lists) : dynamic_smem<Eigenpair>();
   float* slopes = reinterpret_cast<float*>(pairs + size);
   MergeScratch s(slopes + size, size, 0);
   const SecularEquation& eq = s.eq;
-  block.for_each(size, [&](int row) { cp_async<16>(pairs + row, halves + start + row); });
+  block.for_each(size, [&](int row) {
+    if constexpr (kFar) pairs[row] = halves[start + row];
+    else cp_async<16>(pairs + row, halves + start + row);
+  });
   const Children children{pairs, split, size, t.e[start + split - 1] * scale};
   cp_async_wait_all();
   deflate(block, s, children, kDeflationLimit<kSplit>);

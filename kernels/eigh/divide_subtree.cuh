@@ -90,7 +90,7 @@ __device__ __forceinline__ RowRecipe plan_small_merge(NodeCrew crew, MergeScratc
   const float norm = fast_sqrt(root.slope);
   RowRecipe recipe{root.origin, norm, -root.offset * norm};
   if (!coupled) recipe = {faint_pole(row), kKeptNorm, kFaintWeight};
-  recipe.kept = coupled ? -1 : row;
+  recipe.kept = coupled ? kNoRow : row;
   s.terms[row] = coupled ? coupled_term(s, children, i) : float2{faint_pole(row), kFaintWeight};
   value = s.values[i];
   recipe.target = merged_place(s, children.size, i);
@@ -113,7 +113,7 @@ __device__ __forceinline__ float combine_child(const MergeScratch& s, RowRecipe 
     recipes[row] = {take(mine.origin, row), take(mine.norm, row), take(mine.shift, row)};
 
   // The warp skips any 32 rows of the child that none of its own rows needs.
-  const bool is_root = mine.kept < 0, own = unsigned(mine.kept - begin) < unsigned(width);
+  const bool is_root = mine.kept == kNoRow, own = unsigned(mine.kept - begin) < unsigned(width);
   const bool has_coupled = 32 * lane < width && s.tallies[begin / 32 + lane].x;
   const unsigned needed = __reduce_or_sync(kFullWarp, own ? 1u << (mine.kept - begin) / 32 : 0) |
                           __ballot_sync(kFullWarp, has_coupled & __any_sync(kFullWarp, is_root));

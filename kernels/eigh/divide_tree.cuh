@@ -65,12 +65,14 @@ __device__ __forceinline__ void store_eigenpair(const TridiagonalBatch& t, Eigen
   else if (row < t.n) t.values[int64_t(matrix) * t.n + row] = pair.value / scale;
 }
 
+constexpr uint16_t kNoRow = 0xffff;
+
 // How one row of a merged node is made from the children's rows.
 struct __align__(16) RowRecipe {
   // It takes weight / ((pole - origin) * norm + shift) of the row of each term (pole, weight).
   float origin, norm, shift;
-  short kept;    // Or it is this row of a child, deflated.
-  short target;  // Its place in ascending order.
+  uint16_t kept;    // Or it is this row of a child, deflated.
+  uint16_t target;  // Its place in ascending order.
 };
 
 // What merging the spectra tells the product. Each array has an entry for every row of the batch,

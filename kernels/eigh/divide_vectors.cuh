@@ -21,7 +21,7 @@ struct VectorRows {
 
   __half* planes[kPlanes];
   float* full;  // If set, with kSplit, the numbers are here in fp32 instead.
-  int stride;
+  int stride;  // Offsets within a node fit in 32 bits, unsigned.
 
   __device__ __forceinline__ VectorRows from(int64_t row, int column) const {
     VectorRows moved = *this;
@@ -31,7 +31,7 @@ struct VectorRows {
     return moved;
   }
 
-  __device__ __forceinline__ void store(int at, const float (&x)[8]) const {
+  __device__ __forceinline__ void store(unsigned at, const float (&x)[8]) const {
     if (kSplit && full) {
       reinterpret_cast<float4*>(full + at)[0] = {x[0], x[1], x[2], x[3]};
       reinterpret_cast<float4*>(full + at)[1] = {x[4], x[5], x[6], x[7]};
@@ -45,7 +45,7 @@ struct VectorRows {
       *reinterpret_cast<uint4*>(planes[1] + at) = {p[0].low, p[1].low, p[2].low, p[3].low};
   }
 
-  __device__ __forceinline__ void store_words(int at, const Words& words) const {
+  __device__ __forceinline__ void store_words(unsigned at, const Words& words) const {
     if (kSplit && full) {
       float x[8];
 #pragma unroll
@@ -68,7 +68,7 @@ struct ProductSums {
   float tiles[2][4][4];
 
   template <bool kSplit>
-  __device__ __forceinline__ void store(int row, VectorRows<kSplit> out, int at) const {
+  __device__ __forceinline__ void store(int row, VectorRows<kSplit> out, unsigned at) const {
     float x[8];
 #pragma unroll
     for (int c = 0; c < 8; ++c) x[c] = tiles[row / 2][c / 2][row % 2 * 2 + c % 2];

@@ -21,7 +21,7 @@ from .survey import settle, survey
 # The gates grow with n faster than rounding errors do. Below this, even dense matrices would need
 # refining after fp16, and fp32 is hardly slower.
 PRECISE_MAX_ORDER = 224
-MAX_ORDER = 4096
+MAX_ORDER = 2**16 - 32  # Rows, with their padding, are numbered in 16 bits.
 
 finish_builds()
 
@@ -42,15 +42,6 @@ def solve_large(a: torch.Tensor, precise: bool) -> tuple[torch.Tensor, torch.Ten
     return rows.as_strided(a.shape, (m * m, 1, m)), values
 
 
-def solve_by_vendor(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """cuSOLVER raises on NaN, and may leave nearly equal eigenvalues out of order."""
-    finite = a.tril().isfinite().flatten(1).all(1)[:, None, None]
-    values, vectors = torch.linalg.eigh(a.where(finite, 0))
-    values, order = values.sort(stable=True)
-    vectors = vectors.take_along_dim(order[:, None], dim=2)
-    return vectors.where(finite, torch.nan), values.where(finite[:, 0], torch.nan)
-
-
 def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Return (Q, L): eigenvectors in the columns of Q, and eigenvalues ascending in L.
 
@@ -62,6 +53,6 @@ def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         return data.new_empty(batch, n, n), data.new_empty(batch, n)
     if is_small(batch, n):
         return solve_small(data.contiguous())
-    if n <= MAX_ORDER:
-        return solve_large(data.contiguous(), n <= PRECISE_MAX_ORDER)
-    return solve_by_vendor(data)
+    if n > MAX_ORDER:
+        raise ValueError(f"n must be at most {MAX_ORDER}, not {n}")
+    return solve_large(data.contiguous(), n <= PRECISE_MAX_ORDER)

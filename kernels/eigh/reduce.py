@@ -1,6 +1,7 @@
-"""Householder reduction to tridiagonal form, with the matrix on chip."""
+"""Householder reduction to tridiagonal form, with the matrix on chip as far as it fits."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 
@@ -15,10 +16,19 @@ _LONE = Library(cuda_source(__file__, "reduce_lone.cu"))
 _UNBLOCKED = Library(cuda_source(__file__, "reduce_unblocked.cu"))
 
 
+class Stretches(NamedTuple):
+    """Where the kernels that give a matrix the whole card hand it on, in tiles of 16 rows."""
+
+    far_left: int
+    spread_left: int
+    scratch_bytes: int
+
+
 @lru_cache(maxsize=256)
-def _plan_spread(batch: int, n: int) -> tuple[int, int]:
-    """The tiles that the spread reduction leaves to the clusters, and the bytes that it needs."""
-    return ask_size(_SPREAD.spread_size_left, batch, n), batch * ask_size(_SPREAD.spread_mail_bytes)
+def _plan_stretches(batch: int, n: int) -> Stretches:
+    far_left = ask_size(_SPREAD.far_size_left, n)
+    spread_left = ask_size(_SPREAD.spread_size_left, batch, far_left)
+    return Stretches(far_left, spread_left, ask_size(_SPREAD.spread_scratch_bytes, batch, n))
 
 
 @lru_cache(maxsize=256)
@@ -34,8 +44,8 @@ def tridiagonalize(
     With m = n rounded up to a multiple of 32, d and e are (batch, m). Row j of the reflectors,
     (batch, m, m), holds v_j in columns j + 1 to n - 1, and H is the product over j < n - 1 of the
     reflections along them, where a zero vector reflects nothing. They are fp32 if `precise`, which
-    takes no shift and n up to 224, else fp16. `scale` must bring every entry below 1; where it is
-    zero, so are d and e, and the reflectors are not written.
+    takes no shift and n up to 224, else fp16. `scale` must bound the entries as frame.cuh says;
+    where it is zero, so are d and e, and the reflectors are not written.
     """
     batch, n, _ = a.shape
     m = -(-n // 32) * 32
@@ -50,9 +60,10 @@ def tridiagonalize(
         tiles = empty_matrices(reflectors, batch, side, side)
         _LONE.pack_tiles(a, scale, shift, tiles, batch, n)
         work = scale, tiles, empty_matrices(a, batch, side, 16), vectors, reflectors, batch, n
-        size, mail_bytes = _plan_spread(batch, n)
+        far_left, size, scratch_bytes = _plan_stretches(batch, n)
         if 16 * size < n:
-            _SPREAD.reduce_spread(*work, size, empty_vector(a, mail_bytes, torch.uint8))
+            scratch = empty_vector(a, scratch_bytes, torch.uint8)
+            _SPREAD.reduce_spread(*work, far_left, size, scratch)
         _WIDE.reduce_in_wide_clusters(*work, size)
         _CLUSTER.reduce_in_clusters(*work, size)
         _LONE.reduce_in_lone_blocks(*work, size)

@@ -8,6 +8,7 @@
 // Eight matrix warps do nothing but the passes and the panel's update, with nearly all registers
 // full of tiles. Four vector warps do the rest, most of it while the pass runs.
 #pragma once
+#include "frame.cuh"
 #include "reduce_matrix.cuh"
 #include "reduce_range.cuh"
 #include "reduce_vector.cuh"
@@ -22,9 +23,7 @@ __global__ void __launch_bounds__(kThreads, Layout::kResident)
   const int64_t matrix = item % range.batch;
   if (range.scale[matrix] == 0.0f) return;
 
-  // Dead rows and columns meet only zeros, but must not be NaN.
-  for (int i = threadIdx.x; i < sizeof(Shared) / sizeof(uint4); i += kThreads)
-    dynamic_smem<uint4>()[i] = make_uint4(0, 0, 0, 0);
+  clear_shared<Shared, kThreads>();
   __syncthreads();
   Shared& shared = *dynamic_smem<Shared>();
   if (threadIdx.x < kSignals)
@@ -51,7 +50,8 @@ __global__ void __launch_bounds__(kThreads, Layout::kResident)
     own.store();
   } else {
     if constexpr (Layout::kResident == 1) keep_registers<kVectorRegisters>();
-    const float dot_scale = float(1 << 28) / range.n;  // |v.y| <= |v|^2 |A| < 4n.
+    // |v.y| <= |v|^2 |A| < 4 |A|.
+    const float dot_scale = float(1 << 28) / min(range.n, kLargestNorm);
     float x[VectorWarp<Layout>::kOwn] = {}, diagonal[2] = {};
     uint4* panel = range.panels + matrix * side * kPanelPieces;
     VectorWarp<Layout> own{shared,    share, out.of(matrix), panel, warp % kVectorWarps, lane,

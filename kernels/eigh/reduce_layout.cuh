@@ -28,6 +28,24 @@ __device__ __forceinline__ Tile load_from_l2(const Tile& tile) {
   return {words.x, words.y, words.z, words.w};
 }
 
+__device__ __forceinline__ Tile transposed(const Tile& tile) {
+  Tile result;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) result.words[i] = movmatrix(tile.words[i % 2 * 2 + i / 2]);
+  return result;
+}
+
+__host__ __device__ constexpr int first_row_of(int tile, int all_tiles) {
+  return (all_tiles - 1 - tile) * kTile;
+}
+
+// Dead rows and columns meet only zeros, but must not be NaN.
+template <class Shared, int kBlockThreads>
+__device__ __forceinline__ void clear_shared() {
+  for (int i = threadIdx.x; i < sizeof(Shared) / sizeof(uint4); i += kBlockThreads)
+    dynamic_smem<uint4>()[i] = make_uint4(0, 0, 0, 0);
+}
+
 struct Place {
   enum Kind {
     kHeld,      // In registers.
@@ -164,7 +182,7 @@ struct BlockShare {
     return Layout::kBlocks == 1 ? own : (own / 2 * Layout::kBlocks + rank) * 2 + own % 2;
   }
   __device__ __forceinline__ int first_row_of(int tile) const {
-    return (all_tiles - 1 - tile) * kTile;
+    return ::first_row_of(tile, all_tiles);
   }
 };
 

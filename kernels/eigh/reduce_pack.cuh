@@ -13,7 +13,7 @@ __global__ void __launch_bounds__(32 * kPackWarps)
   constexpr int kBatch = 4;
   const int all_tiles = ceil_div(n, kTile), side = round_up(all_tiles, 4);
   const int64_t matrix = blockIdx.x / side;
-  const int row = blockIdx.x % side, top = (all_tiles - 1 - row) * kTile;
+  const int row = blockIdx.x % side, top = first_row_of(row, all_tiles);
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
   const float scale = scales[matrix], shift = shifts[matrix];
   if (scale == 0.0f) return;
@@ -26,9 +26,9 @@ __global__ void __launch_bounds__(32 * kPackWarps)
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int r = top + g + i % 2 * 8,
-                  c = (all_tiles - 1 - first - q) * kTile + 2 * t + i / 2 * 8;
+                  c = first_row_of(first + q, all_tiles) + 2 * t + i / 2 * 8;
         if (r >= n || c < 0 || c > r) continue;
-        const float* entry = source + r * n + c;
+        const float* entry = source + int64_t(r) * n + c;
         pairs[q][i] = kAlignedPairs ? *reinterpret_cast<const float2*>(entry)
                                     : make_float2(entry[0], entry[c < r]);
       }
@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(32 * kPackWarps)
     for (int q = 0; q < kBatch; ++q) {
       const int column = first + q;
       if (column >= side) break;
-      Tile lower, upper;
+      Tile lower;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         float2 pair = pairs[q][i];
@@ -44,8 +44,7 @@ __global__ void __launch_bounds__(32 * kPackWarps)
           pair.x -= g == 2 * t ? shift : 0.0f, pair.y -= g == 2 * t + 1 ? shift : 0.0f;
         lower.words[i] = pack_half2(scale * pair.x, scale * pair.y);
       }
-#pragma unroll
-      for (int i = 0; i < 4; ++i) upper.words[i] = movmatrix(lower.words[i % 2 * 2 + i / 2]);
+      Tile upper = transposed(lower);
       if (column == row) {
         const uint32_t keep = g > 2 * t ? ~0u : g == 2 * t ? 0xffffu : 0u;
         upper.words[0] = (lower.words[0] & keep) | (upper.words[0] & ~keep);

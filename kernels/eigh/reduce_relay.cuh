@@ -8,8 +8,6 @@
 
 #include "reduce_blocked.cuh"
 
-// Only for a card with too few SMs to spread a matrix over (spread_kernel.cuh).
-using WidestLayout = ClusterLayout<16, 128, 256, 18, 22>;
 using WideLayout = ClusterLayout<16, 64, 128, 36, 48>;
 using EightLayout = ClusterLayout<8, 24, 64, 36, 28>;
 using FourLayout = ClusterLayout<4, 32, 44, 20, 24>;

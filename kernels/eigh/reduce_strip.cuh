@@ -7,6 +7,19 @@ __device__ __forceinline__ uint32_t swapped_and_negated(uint32_t pair) {
   return __byte_perm(pair, 0, 0x1032) ^ 0x80008000u;
 }
 
+// The pairs of a panel's steps for one row, where a matrix has the whole card. Lane t of a quad
+// takes the t-th four, in either operand.
+struct PanelRow {
+  uint4 quads[4];
+};
+
+// Puts a lane's quad of row g + 8 half in a left operand, which has a tile for each eight steps.
+__device__ __forceinline__ void set_left(Tile (&left)[2], int half, uint4 quad) {
+  const uint32_t pairs[] = {quad.x, quad.y, quad.z, quad.w};
+#pragma unroll
+  for (int k = 0; k < 4; ++k) left[k / 2].words[k % 2 * 2 + half] = swapped_and_negated(pairs[k]);
+}
+
 // Eight columns of kCount rows of tiles on their way through the update.
 template <int kCount>
 struct Strip {

@@ -272,7 +272,7 @@ struct VectorWarp {
     unit_offset = pinned(warp == 0 && lane <= kTile && tile >= 0
                              ? shared.offset_of(&shared.operands[tile].at(true, lane % kTile))
                              : 0);
-    v_out = out.reflectors + (head - 1) * out.m + first_row;
+    v_out = out.reflectors + int64_t(head - 1) * out.m + first_row;
   }
 
   template <int kLive>

@@ -4,9 +4,8 @@
 extern "C" int reduce_in_wide_clusters(const float* scale, void* tiles, void* panels,
                                        float* vectors, void* reflectors, int batch, int n,
                                        int size) {
-  if (n > WidestLayout::kSize * kTile) return cudaErrorInvalidValue;
+  if (size > WideLayout::kSize) return cudaErrorInvalidValue;
   Relay relay(scale, tiles, panels, vectors, reflectors, batch, n, size);
-  relay.reduce_to<WidestLayout>();
   relay.reduce_to<WideLayout>();
   return relay.status;
 }

@@ -148,8 +148,8 @@ struct Refiner {
     for (int i = threadIdx.x; i < kTile * kTile; i += kThreads) {
       const int row = top + i / kTile, column = left + i % kTile;
       const bool stored = row < n && column <= row;
-      cp_async_zfill<4>(&square[i / kTile][i % kTile], a + (stored ? row * n + column : 0),
-                        4 * stored);
+      cp_async_zfill<4>(&square[i / kTile][i % kTile],
+                        a + (stored ? int64_t(row) * n + column : 0), 4 * stored);
     }
     cp_async_wait_all();
     __syncthreads();
@@ -164,7 +164,7 @@ struct Refiner {
       entries.store(high);
       Quad::of([&](int j) {
         return entries.at[j] - round_to_half(entries.at[j]);
-      }).store(high + m * m);
+      }).store(high + int64_t(m) * m);
     }
   }
 

@@ -28,9 +28,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     return !skipped && share.rank < share.live_blocks();
   };
 
-  // Dead rows and columns meet only zeros, but must not be NaN. The mail is as after an odd step.
-  for (int i = threadIdx.x; i < sizeof(Shared) / sizeof(uint4); i += kThreads)
-    dynamic_smem<uint4>()[i] = make_uint4(0, 0, 0, 0);
+  clear_shared<Shared, kThreads>();
+  // The mail starts as after an odd step.
   for (int i = share.rank * kThreads + threadIdx.x; i < sizeof(Mail) / sizeof(float2);
        i += blocks * kThreads)
     post(reinterpret_cast<float2*>(&mail)[i], {}, 1);
@@ -73,10 +72,17 @@ inline LaunchConfig config_for(int blocks) {
   return {dim3(blocks), dim3(kThreads), sizeof(Shared), 1, true};
 }
 
-// How many matrices of `size` tiles the card can hold at once. It may be none.
-inline int resident_matrices(int size) {
+inline int blocks_at_once() {
   static const int blocks = resident_blocks(reduce_spread_kernel, config_for(1));
-  return size <= 2 * kMostBlocks ? blocks / ceil_div(size, 2) : 0;
+  return blocks;
+}
+
+// The most tiles, a multiple of 4, that the card can hold.
+inline int largest_size() { return std::min(blocks_at_once(), kMostBlocks) / 2 * 4; }
+
+// How many matrices of `size` tiles it can hold at once. It may be none.
+inline int resident_matrices(int size) {
+  return size <= largest_size() ? blocks_at_once() / ceil_div(size, 2) : 0;
 }
 
 // Takes range.size down to size_left, a multiple of 4.

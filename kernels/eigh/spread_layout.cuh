@@ -13,11 +13,6 @@ constexpr int kWarps = 8, kThreads = 32 * kWarps, kOwnRows = 2 * kTile;
 // A warp's pairs of columns: so many in registers, and as many more in shared memory.
 constexpr int kHeldPairs = 8, kPairs = 2 * kHeldPairs, kMostBlocks = kWarps * kPairs;
 
-// The pairs (v, w) of a panel's steps, for one row.
-struct PanelRow {
-  uint4 quads[4];
-};
-
 // One matrix's letters, in global memory. A step has two exchanges, of the first three and of the
 // last. Each separates the other's readers from its next writers, so one copy is enough.
 struct Mail {
@@ -111,18 +106,12 @@ struct Share {
   __device__ __forceinline__ int head_rank() const { return (size - 1) / 2; }
 };
 
-// The block's own rows of U as a left operand: [row of tiles][half of the steps]. Lane t of a quad
-// takes steps 4t to 4t + 3, and a right operand must do the same.
+// The block's own rows of U as a left operand, for each row of tiles.
 __device__ __forceinline__ void load_left(Tile (&left)[2][2], const Shared& shared, int lane) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const uint4 quad =
-        *reinterpret_cast<const uint4*>(&shared.panel[8 * i + lane / 4][lane % 4 * 4]);
-    const uint32_t pairs[] = {quad.x, quad.y, quad.z, quad.w};
-#pragma unroll
-    for (int k = 0; k < 4; ++k)
-      left[i / 2][k / 2].words[k % 2 * 2 + i % 2] = swapped_and_negated(pairs[k]);
-  }
+  for (int i = 0; i < 4; ++i)
+    set_left(left[i / 2], i % 2,
+             *reinterpret_cast<const uint4*>(&shared.panel[8 * i + lane / 4][lane % 4 * 4]));
 }
 
 }  // namespace spread

@@ -41,17 +41,17 @@ struct VectorPart {
   float next = 0;  // The next step's x from its head down, not yet rounded.
 
   const int g = lane / 4, t = lane % 4, own_row = g + 8 * t;
-  const int row = (share.all_tiles - 1 - 2 * share.rank - t / 2) * kTile + own_row % kTile;
+  const int row = first_row_of(2 * share.rank + t / 2, share.all_tiles) + own_row % kTile;
 
   __device__ __forceinline__ int head_of(int step) const {
-    return (share.all_tiles - share.size) * kTile + step;
+    return first_row_of(share.size - 1, share.all_tiles) + step;
   }
 
   __device__ __forceinline__ void load() {
     if (head_of(0) > 0 && row >= head_of(0)) next = out.x(row);
   }
   __device__ __forceinline__ void store() const {
-    if (row >= head_of(0)) out.x(row) = row == head_of(0) ? next : round_to_half(next);
+    if (row >= head_of(0)) out.hand_over(head_of(0), row, next);
   }
 
   // Rounds the tail of x and posts it. An entry that bears a letter's stamp gives up its last bit.
@@ -109,19 +109,17 @@ struct VectorPart {
 
     const float dot = warp_sum(v * y), y_head = warp_sum(row == head ? y : 0.0f);
     if (lane == 0) post(mail.dots[share.rank][0], {dot, y_head}, step);
-    if (head > 0 && row >= head) out.reflectors[(head - 1) * out.m + row] = __float2half_rn(v);
+    if (head > 0 && row >= head) out.reflector(head, row) = __float2half_rn(v);
     Awaited<float2, kMostBlocks / 32, 32 * kTile> dots(
         mail.dots[lane], ceil_div(share.live_blocks() - lane, 32), step);
     dots.wait();
     const float2 part = dots.sum();
-    const float shift = 0.5f * h.tau * h.tau * warp_sum(part.x);
-    const float w = fmaf(-shift, v, h.tau * y);
-    const float w_head = fmaf(-shift, h.head, h.tau * warp_sum(part.y));
-    next = fmaf(-v, w_head, fmaf(-w, h.head, column));
+    const Closing closing = close_step(h, warp_sum(part.x), warp_sum(part.y));
+    const float w = closing.w(v, y);
+    next = closing.next(v, w, column);
     __syncwarp();
     shared.panel[own_row][step] = pack_half2(v, w);
-    if (row == head) out.d(head) = next;
-    if (row == head && head > 0) out.e(head - 1) = h.beta;
+    if (row == head) out.set_row(head, h.beta, next);
   }
 
   __device__ __forceinline__ void share_panel(PanelRow* panel) const {

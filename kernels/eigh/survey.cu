@@ -3,9 +3,9 @@
 // The stages between them work on scale (A - shift I). `survey_matrices` reads the lower triangle
 // once and chooses both. The shift is zero unless A is close to a multiple of the identity, whose
 // rounding to fp16 would drown the rest. The scale is the power of two that brings the largest
-// magnitude into [0.5, 1). A matrix that the stages should skip gets a scale of zero instead: +0 if
-// it is exactly diagonal, -0 if it holds NaN or infinity. A cluster of blocks shares a matrix, so
-// that small batches fill the card without a zeroed counter.
+// magnitude into [0.5, 1), less any headroom (frame.cuh). A matrix that the stages should skip gets
+// a scale of zero instead: +0 if it is exactly diagonal, -0 if it holds NaN or infinity. A cluster
+// of blocks shares a matrix, so that small batches fill the card without a zeroed counter.
 //
 // For the refinement it also bounds the 1-norm from below: each block sums one column.
 //
@@ -16,6 +16,7 @@
 #include "../common/launch.cuh"
 #include "../common/sync.cuh"
 #include "../common/warp.cuh"
+#include "frame.cuh"
 #include "sorted_place.cuh"
 
 namespace {
@@ -23,7 +24,8 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kLoadsInFlight = 8;
 constexpr int kMaxCluster = 8;
-constexpr float kDominance = 4;  // A shift must shrink the largest entry by this factor.
+constexpr float kDominance = 4;    // A shift must shrink the largest entry by this factor.
+constexpr int kMostStaged = 4096;  // A longer diagonal is sorted where it is.
 constexpr unsigned kSignBit = 0x80000000u;
 constexpr unsigned kNanBits = 0x7fc00000u;
 
@@ -43,7 +45,7 @@ __device__ float from_ordered(unsigned key) {
 enum { kBelow, kHighest, kLowest, kColumnSum, kExtremes };
 
 // Returns the scale and the shift.
-__device__ float2 choose_frame(const unsigned (&extremes)[kExtremes], bool may_shift) {
+__device__ float2 choose_frame(const unsigned (&extremes)[kExtremes], int n, bool may_shift) {
   const float below = __uint_as_float(extremes[kBelow]);
   const float highest = from_ordered(extremes[kHighest]), lowest = -from_ordered(extremes[kLowest]);
   if (!(below <= FLT_MAX && highest <= FLT_MAX && lowest >= -FLT_MAX)) return {-0.0f, 0.0f};
@@ -55,6 +57,7 @@ __device__ float2 choose_frame(const unsigned (&extremes)[kExtremes], bool may_s
   const float shift = may_shift && largest(middle) < fabsf(middle) / kDominance ? middle : 0.0f;
   int exponent;
   frexpf(largest(shift), &exponent);
+  if (n > kRoomyOrder) exponent += kHeadroomBits;
   // Below 2^-128 the exact scale is no float. Such entries have few enough bits to stay small.
   return {ldexpf(1.0f, min(-exponent, 127)), shift};
 }
@@ -84,7 +87,7 @@ __global__ void __launch_bounds__(kThreads, 4)
       const unsigned index = min(start + i * step, count - 1);
       int row = index / width, column = index % width * kVector;
       if (column > row) column -= (row / kVector + 1) * kVector, row = n - 1 - row;
-      words[i] = *reinterpret_cast<const Words<kVector>*>(a + row * n + column);
+      words[i] = *reinterpret_cast<const Words<kVector>*>(a + int64_t(row) * n + column);
       to_diagonal[i] = row - column;
     }
 #pragma unroll
@@ -97,8 +100,8 @@ __global__ void __launch_bounds__(kThreads, 4)
   double sum = 0;
 #pragma unroll 2
   for (int i = threadIdx.x; i < n; i += kThreads) {
-    const unsigned bits = __float_as_uint(a[((i & (blocks - 1)) == rank ? i : 0) * (n + 1)]);
-    if (in_fp16) sum += fabsf(a[max(i, column) * n + min(i, column)]);
+    const unsigned bits = __float_as_uint(a[((i & (blocks - 1)) == rank ? i : 0) * (n + 1ll)]);
+    if (in_fp16) sum += fabsf(a[int64_t(max(i, column)) * n + min(i, column)]);
     own[kHighest] = max(own[kHighest], to_ordered(bits));
     own[kLowest] = max(own[kLowest], to_ordered(bits ^ kSignBit));
   }
@@ -118,7 +121,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   }
   cluster_sync();
   if (rank == 0 && threadIdx.x == 0) {
-    const float2 frame = choose_frame(extremes, in_fp16);
+    const float2 frame = choose_frame(extremes, n, in_fp16);
     scale[matrix] = frame.x, shift[matrix] = frame.y;
     norm[matrix] = frame.x * __hiloint2double(extremes[kColumnSum], 0);
   }
@@ -139,24 +142,27 @@ __global__ void __launch_bounds__(kThreads)
 
   const bool finite = !(__float_as_uint(scale) & kSignBit);
   const float nan = __uint_as_float(kNanBits);
+  const bool staged = n <= kMostStaged;
   float* diagonal = dynamic_smem<float>();
-  for (int i = threadIdx.x; i < n; i += kThreads) diagonal[i] = a[i * (n + 1)];
+  for (int i = threadIdx.x; staged && i < n; i += kThreads) diagonal[i] = a[i * (n + 1)];
   __syncthreads();
-  const int place = own < n && finite ? sorted_place(diagonal, n, own) : own;
-  if (own < n) values[place] = finite ? diagonal[own] : nan;
+  int place = own;
+  if (own < n && finite)
+    place = staged ? sorted_place(diagonal, n, own) : sorted_place(a, n, own, n + 1);
+  if (own < n) values[place] = finite ? a[own * (n + 1ll)] : nan;
   for (int source = 0; source < min(32, n - (own - lane)); ++source) {
-    float* row = vectors + __shfl_sync(kFullWarp, place, source) * m;
+    float* row = vectors + int64_t(__shfl_sync(kFullWarp, place, source)) * m;
     for (int i = lane; i < n; i += 32) row[i] = finite ? float(i == own - lane + source) : nan;
   }
 }
 
 }  // namespace
 
-// a: (batch, n, n), n <= 4096. scale, shift, norm: (batch). The last two are zero unless `in_fp16`.
+// a: (batch, n, n), n < 2^16. scale, shift, norm: (batch). The last two are zero unless `in_fp16`.
 extern "C" int survey_matrices(const float* a, float* scale, float* shift, float* norm, int batch,
                                int n, bool in_fp16) {
   const bool vectors = n % 4 == 0 && reinterpret_cast<uintptr_t>(a) % 16 == 0;
-  const int rounds = n * n / (vectors ? 8 : 2) / (kThreads * kLoadsInFlight);
+  const int rounds = int64_t(n) * n / (vectors ? 8 : 2) / (kThreads * kLoadsInFlight);
   unsigned cluster = 1;
   while (cluster < kMaxCluster && int(cluster) <= rounds) cluster *= 2;
   return launch(vectors ? survey_kernel<4> : survey_kernel<1>,
@@ -166,6 +172,7 @@ extern "C" int survey_matrices(const float* a, float* scale, float* shift, float
 // values: (batch, n). vectors: (batch, m, m), one in each row.
 extern "C" int settle_results(const float* a, const float* scale, const float* shift, float* values,
                               float* vectors, int batch, int n, int m) {
-  const LaunchConfig config{dim3(batch, ceil_div(n, kThreads)), kThreads, n * sizeof(float)};
+  const size_t bytes = n <= kMostStaged ? n * sizeof(float) : 0;
+  const LaunchConfig config{dim3(batch, ceil_div(n, kThreads)), kThreads, bytes};
   return launch(settle_kernel, config, a, scale, shift, values, vectors, n, m);
 }

@@ -23,7 +23,7 @@ def _noise(n, generator):
 def two_tight_bands(n, width):
     """Nearly diagonal, with dense eigenvectors whose gaps take several passes to refine."""
     signs = 1.0 - 2 * (torch.arange(n) % 2)
-    return signs.diag() + width * _noise(n, torch.Generator().manual_seed(n))
+    return signs.diag() + width * _noise(n, torch.Generator(signs.device).manual_seed(n))
 
 
 def _tridiagonal(diagonal, beside):
@@ -42,6 +42,12 @@ def _hubs(n, count):
 
 def hub_laplacian(n, count):
     return _laplacian(_hubs(n, count)).flip(0, 1)
+
+
+def shuffled_path_laplacian(n):
+    """The matrix that takes the most passes to refine."""
+    order = torch.randperm(n, generator=torch.Generator().manual_seed(n), device="cpu")
+    return _laplacian(_tridiagonal(torch.zeros(n), torch.ones(n - 1)))[order][:, order]
 
 
 def hard_matrices(n, seed=0):

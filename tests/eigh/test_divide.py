@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+from popkit.kernels.eigh import divide
 from popkit.kernels.eigh.divide import solve_tridiagonal
 
 
@@ -69,8 +70,17 @@ def test_nodes_shared_by_clusters_and_bands(device, n, precise):
     assert_solved(n, ["clement", "repeated"], precise, device)
 
 
+def test_lists_in_global_memory_give_the_same_bits(device, monkeypatch):
+    d, e = padded_batch(545, ["clement", "repeated"], device)
+    near = solve_tridiagonal(d, e, 545, False)
+    monkeypatch.setattr(divide, "_NEAR_ROWS", 256)
+    assert all(map(torch.equal, near, solve_tridiagonal(d, e, 545, False)))
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize(("n", "copies"), [(512, 40), (1000, 6), (2049, 1), (4096, 1)])
+@pytest.mark.parametrize(
+    ("n", "copies"), [(512, 40), (1000, 6), (2049, 1), (4096, 1), (4097, 1), (8200, 1)]
+)
 def test_large_matrices_and_batches(device, n, copies):
     assert_solved(n, ALL * copies, False, device)
 

@@ -2,7 +2,14 @@
 
 import pytest
 import torch
-from eigh_matrices import count_sms, hard_matrices, hub_laplacian, on_gpu, two_tight_bands
+from eigh_matrices import (
+    count_sms,
+    hard_matrices,
+    hub_laplacian,
+    on_gpu,
+    shuffled_path_laplacian,
+    two_tight_bands,
+)
 
 from popkit.kernels.eigh.entry import custom_kernel
 from popkit.reference import eigh
@@ -51,7 +58,7 @@ def test_every_family(n, device):
     assert_within_half(families(n, [0, 8], device))
 
 
-@pytest.mark.parametrize("n", [20, 97, *on_gpu(*BOUNDARIES, 352, 3000)])
+@pytest.mark.parametrize("n", [20, 97, *on_gpu(*BOUNDARIES, 352, 3000, 6000)])
 def test_hard_matrices(n, device):
     assert_within_half(hard(n, device), 8 if n > 1024 else None)
 
@@ -66,7 +73,7 @@ def test_the_smallest_size_in_fp16(device):
     assert_within_half(matrices)
 
 
-@pytest.mark.parametrize("n", [1025, *on_gpu(700, 1500, 2100, 3000, 4096)])
+@pytest.mark.parametrize("n", [1025, *on_gpu(700, 1500, 2100, 3000, 4096, 6000)])
 def test_a_large_diagonal_entry_that_drifts(n, device):
     """Just above a power of two, the hubs' degrees lose the most to each rounding."""
     counts = [n // 40] if device == "cpu" else [n // share for share in (3, 11, 24, 40, 200)]
@@ -102,3 +109,13 @@ def test_every_family_at_the_board_shapes(batch, n, device):
 def test_tight_bands_of_eigenvalues(n, device):
     widths = [1e-4, 1e-3, 2e-3, 4e-3, 8e-3, 0.02, 0.05, 0.1]
     assert_within_half({width: two_tight_bands(n, width).to(device) for width in widths})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [16384, 32768])
+def test_hard_matrices_far_beyond_the_chip(n, device):
+    """The ones make the largest numbers, and the Laplacian the largest residuals."""
+    torch.cuda.empty_cache()
+    with torch.device(device):
+        assert_within_half({"ones": torch.full((n, n), 0.999)})
+        assert_within_half({"laplacian": shuffled_path_laplacian(n)})

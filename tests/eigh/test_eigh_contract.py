@@ -2,14 +2,13 @@
 
 import pytest
 import torch
-from eigh_matrices import hard_matrices, on_gpu
+from eigh_matrices import hard_matrices, on_gpu, two_tight_bands
 
-from popkit.kernels.eigh import entry
 from popkit.kernels.eigh.entry import custom_kernel
 from popkit.reference import eigh
 
-# One launch; the pipeline in fp32; in fp16; with long rows; with library products; spread.
-PATHS = [9, 70, 225, *on_gpu(176, 512, 700, 1100, 2100)]
+# One launch; the pipeline in fp32; in fp16; with long rows; with library products; spread; far.
+PATHS = [9, 70, 225, *on_gpu(176, 512, 700, 1100, 2100, 4200)]
 
 
 def dense(batch, n, device):
@@ -65,13 +64,9 @@ def test_strides_and_alignment_do_not_matter(n, device):
         assert same(custom_kernel(view), expected)
 
 
-def test_beyond_the_largest_size_a_bad_matrix_still_spoils_no_other(device, monkeypatch):
-    monkeypatch.setattr(entry, "MAX_ORDER", 69)
-    a = dense(2, 70, device)
-    a[1, 5, 1] = torch.nan
-    q, values = custom_kernel(a)
-    assert eigh.check(a[:1], (q[:1], values[:1])).passed
-    assert q[1].isnan().all() and values[1].isnan().all()
+def test_a_size_past_the_limit_is_named(device):
+    with pytest.raises(ValueError, match="at most 65504"):
+        custom_kernel(torch.zeros((), device=device).expand(1, 65505, 65505))
 
 
 @pytest.mark.parametrize("shape", [(0, 8, 8), (0, 999, 999), (3, 0, 0)])
@@ -98,8 +93,28 @@ def test_the_last_matrices_of_a_batch_past_32_bit_offsets(batch, n, device):
     assert eigh.check(a[-4:], (q[-4:], values[-4:])).passed
 
 
+def assert_solved_on_probes(a, q, values):
+    """For a matrix too large to check in double precision."""
+    assert (values.diff() >= 0).all()
+    probes = torch.randn(len(a), 8, device=a.device)
+    images = q @ probes
+    residuals = a @ images - q @ (values[:, None] * probes)
+    assert residuals.norm() <= 0.01 * values.abs().max() * probes.norm()
+    assert (q.T @ images - probes).norm() <= 0.001 * probes.norm()
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize(("batch", "n"), [(40, 352), (640, 512), (60, 1024), (8, 2048)])
+@pytest.mark.parametrize("kind", ["refined", "diagonal"])
+def test_one_matrix_past_32_bit_offsets(kind, device):
+    torch.cuda.empty_cache()
+    with torch.device(device):
+        a = two_tight_bands(47_000, 0.3) if kind == "refined" else torch.randn(47_000).diag()
+    q, values = custom_kernel(a[None])
+    assert_solved_on_probes(a, q[0], values[0])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("batch", "n"), [(40, 352), (640, 512), (60, 1024), (8, 2048), (1, 5000)])
 def test_memory_stays_under_six_inputs_and_the_host_never_waits(batch, n, device):
     a = dense(batch, n, device)
     custom_kernel(a)

@@ -4,13 +4,11 @@ import sys
 
 import pytest
 import torch
-from eigh_matrices import two_tight_bands
+from eigh_matrices import hard_matrices, two_tight_bands
 
 from popkit.kernels.common.loader import Library
 from popkit.kernels.common.source import cuda_source
-from popkit.kernels.eigh.back import _BACK
-from popkit.kernels.eigh.divide import solve_tridiagonal
-from popkit.kernels.eigh.entry import custom_kernel
+from popkit.kernels.eigh import divide, entry
 
 SHAPES = {
     "small": [(4, n) for n in (3, 5, 7, 9, 12, 15, 20, 32, 35, 45, 50, 64, 67)],
@@ -21,17 +19,21 @@ SHAPES = {
     "one block": [(2, 225), (140, 230)],
     "eight blocks": [(1, 390)],
     "four blocks": [(16, 530)],
-    "large": [(4, 1030), (1, 2049)],
+    "library products": [(4, 1030)],
+    "polished": [(1, 1290)],
+    "far lists": [],
 }
 # Too slow for racecheck: full batches, in which matrices take turns.
 MEMCHECK_SHAPES = {
     "eight blocks": [(4, 400)],
     "four blocks": [(32, 530)],
-    "large": [(8, 1030), (2, 2049)],
+    "library products": [(8, 1030)],
+    "polished": [(1, 2049), (2, 2049)],
+    "far lists": [(2, 4130)],
 }
-# racecheck takes up to a minute for a panel of a wide cluster, and reports races inside cuBLAS. So
-# it sees the large sizes in parts: one panel in each layout, and our later kernels.
-STRETCHES = {"wide": (1040, False), "widest": (2064, False), "spread": (2064, True)}
+# racecheck takes a minute for a panel of a wide cluster. So above n = 1024 it sees a call in two
+# parts: a few panels of each kernel of the reduction (as in reduce_stretch.cu), and the rest.
+STRETCHES = {"wide": 1376, "spread": 2112, "far": 4160}
 
 
 def solve(batch, n, tool):
@@ -44,26 +46,35 @@ def solve(batch, n, tool):
         a[2, 1, 0] = torch.nan
     if tool == "racecheck" and n > 224:  # The rest only choose the kernels.
         a[3:-1] *= torch.eye(n)
-    custom_kernel(a.cuda())
+    if tool == "racecheck" and n > 1024:
+        a[-1] = hard_matrices(n)["path laplacian"]
+        entry.tridiagonalize = take_as_tridiagonal
+    entry.custom_kernel(a.cuda())
 
 
-def run_later_stages(batch, n):
-    """The kernels that follow the reduction and that only n above 1024 gets."""
+def take_as_tridiagonal(a, scale, shift, precise):
+    """Stands in for the reduction."""
+    batch, n, _ = a.shape
     m = -(-n // 32) * 32
-    d, e = torch.randn(2, batch, m, device="cuda")
-    d[:, n:], e[:, n - 1 :] = 0, 0
-    solve_tridiagonal(d, e, n, precise=False)
-    grams = torch.eye(256, device="cuda").repeat(-(-m // 256), batch, 1, 1)
-    _BACK.factor_wide_blocks(grams, torch.empty_like(grams, dtype=torch.float16), batch, m)
+    d, e = a.new_zeros(2, batch, m)
+    d[:, :n], e[:, : n - 1] = a.diagonal(0, 1, 2) - shift[:, None], a.diagonal(-1, 1, 2)
+    d, e = ((scale[:, None] * part).nan_to_num() for part in (d, e))
+    return d, e, a.new_zeros(batch, m, m, dtype=torch.float16)
 
 
-def reduce_one_panel(n, spread):
+def merge_with_far_lists(n):
+    divide._NEAR_ROWS = 256
+    divide.solve_tridiagonal(*torch.randn(2, 2, n, device="cuda"), n, precise=False)
+
+
+def reduce_first_panels(kernel):
+    n = STRETCHES[kernel]
     side = -(-n // 64) * 64
-    tiles, reflectors, mail = (torch.randn(3, side, side, device="cuda") / 16).half()
+    tiles, reflectors, scratch = (torch.randn(3, side, side, device="cuda") / 16).half()
     panels, vectors = torch.zeros(2, side, 16, device="cuda")
     work = torch.ones(1, device="cuda"), tiles, panels, vectors, reflectors
     unit = Library(cuda_source(__file__, "reduce_stretch.cu"))
-    unit.reduce_stretch(*work, 1, n, mail if spread else None)
+    unit.reduce_stretch(*work, 1, n, scratch, list(STRETCHES).index(kernel))
     assert vectors.any()
 
 
@@ -77,11 +88,10 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     tool, part = sys.argv[1:]
     if part in STRETCHES:
-        reduce_one_panel(*STRETCHES[part])
+        reduce_first_panels(part)
     more = MEMCHECK_SHAPES.get(part, []) if tool == "memcheck" else []
     for shape in SHAPES.get(part, []) + more:
-        if (tool, part) == ("racecheck", "large"):
-            run_later_stages(*shape)
-        else:
-            solve(*shape, tool)
+        solve(*shape, tool)
+    if part == "far lists":
+        merge_with_far_lists(544)
     torch.cuda.synchronize()

@@ -5,7 +5,7 @@ The sizes reach every layout of the blocked kernel, and every hand-over between 
 
 import pytest
 import torch
-from eigh_matrices import count_sms, on_gpu
+from eigh_matrices import count_sms, on_gpu, shuffled_path_laplacian
 
 from popkit.kernels.eigh import reduce as stages
 from popkit.kernels.eigh.reduce import tridiagonalize
@@ -57,25 +57,49 @@ def test_blocked(n, device):
     assert backward_error(a, reduce(a, False)).max() < fp16_error(n)
 
 
-@pytest.fixture
-def spread_from_385(monkeypatch):
-    """The spread kernel at sizes that the emulator's few SMs can hold."""
-    plan = stages._plan_spread
-    monkeypatch.setattr(stages, "_plan_spread", lambda batch, n: (24, plan(batch, n)[1]))
+def hand_over_at(monkeypatch, far_left, spread_left):
+    """Brings the kernels for large matrices to sizes that the emulator's few SMs can hold."""
+    plan = stages._plan_stretches
+    sizes = {"far_left": far_left, "spread_left": spread_left}
+    monkeypatch.setattr(stages, "_plan_stretches", lambda *shape: plan(*shape)._replace(**sizes))
 
 
 @pytest.mark.parametrize("n", [385, 416, 470])
-def test_spread(n, device, spread_from_385):
+def test_spread(n, device, monkeypatch):
+    hand_over_at(monkeypatch, 32, 24)
     a = symmetric(1, n, device)
     assert backward_error(a, reduce(a, False)).max() < fp16_error(n)
 
 
+@pytest.mark.parametrize(("n", "far_left"), [(385, 24), (430, 24), (520, 28)])
+def test_far(n, far_left, device, monkeypatch):
+    hand_over_at(monkeypatch, far_left, 24)
+    a = symmetric(1, n, device)
+    assert backward_error(a, reduce(a, False)).max() < fp16_error(n)
+
+
+def test_far_takes_one_matrix_after_another_and_skips_one_with_no_scale(device, monkeypatch):
+    hand_over_at(monkeypatch, 24, 24)
+    a = symmetric(3, 400, device)
+    a[1] = torch.nan
+    scale = torch.tensor([1.0, 0.0, 1.0], device=device)
+    d, e, reflectors = tridiagonalize(a, scale, torch.zeros_like(scale), False)
+    assert not d[1].any()
+    assert backward_error(a[::2], (d[::2], e[::2], reflectors[::2])).max() < fp16_error(400)
+
+
 @pytest.mark.parametrize(
-    ("batch", "n"), on_gpu((2, 1409), (3, 1409), (2, 2100), (9, 2400), (1, 4096))
+    ("batch", "n"), on_gpu((2, 1409), (3, 1409), (2, 2100), (9, 2400), (1, 4096), (2, 4200))
 )
 def test_spread_in_several_launches(batch, n, device):
     a = symmetric(batch, n, device)
     assert backward_error(a, reduce(a, False)).max() < fp16_error(n)
+
+
+@pytest.mark.gpu
+def test_far_keeps_a_large_diagonal_from_drifting(device):
+    a = shuffled_path_laplacian(12288)[None].to(device) / 16
+    assert backward_error(a, reduce(a, False)).max() < fp16_error(12288)
 
 
 @pytest.mark.gpu
