@@ -1,6 +1,5 @@
 """The board's timing protocol, and the quick form of it. Runs in the child."""
 
-import math
 import time
 from typing import Any
 
@@ -24,11 +23,12 @@ _MAX_INPUTS = 50
 _SEED_STEP = 42
 _MAX_WARM_UPS = 4
 _TOO_LONG_TO_WARM = 1.0  # Seconds a call, beside which the allocator's time is nothing.
-# The board checks the results between samples, and a busy host comes back from that up to 50 µs
-# late. The quick protocol does likewise for samples under _BRIEF seconds, for about _CHECK seconds.
+# The board checks the results between samples, and a busy host comes back from that up to 150 µs
+# late. The quick protocol does likewise for samples under _BRIEF seconds.
 _BRIEF = 0.02
-_CHECK = 0.006
 _WAKING = 2  # Brief samples that are slow after another process's turn.
+# Slow checks leave a turn few samples. It goes on until their mean is steady, or there are enough.
+_FEWEST, _ENOUGH, _STEADY = 3, 16, 0.005
 
 
 class Workload:
@@ -73,14 +73,11 @@ class Workload:
                     return sample
         return self.sample()
 
-    def check_results(self, seconds: float = math.inf) -> None:
+    def check_results(self) -> None:
         """The board's check alone, as any more work here would show in the next sample."""
-        deadline = time.monotonic() + seconds
         for original, output in zip(self.originals, self.outputs, strict=True):
             if not is_acceptable(judge(self.session, original, output), self.gated):
                 self.recheck()
-            if time.monotonic() > deadline:
-                break
 
     def recheck(self) -> None:
         """Every check, in the order that names the cause of a failure."""
@@ -126,6 +123,13 @@ def prepare(session: Session, spec: Spec, first_seed_offset: int, gated: bool) -
     return dict(session.workload.first_check)
 
 
+def _is_unsteady(samples: list[float]) -> bool:
+    if len(samples) < _FEWEST:
+        return True
+    stats = Stats.of(samples)
+    return len(samples) < _ENOUGH and stats.err > _STEADY * stats.mean
+
+
 def take_samples(session: Session, seconds: float) -> list[float]:
     """At least one sample, and more for about `seconds`."""
     workload: Workload = session.workload
@@ -133,9 +137,9 @@ def take_samples(session: Session, seconds: float) -> list[float]:
     samples = [workload.warm_sample()]
     brief = samples[0] * len(workload.inputs) < _BRIEF
     dropped = _WAKING if brief else 0
-    while len(samples) <= dropped or time.monotonic() < deadline:
+    while time.monotonic() < deadline or (brief and _is_unsteady(samples[dropped:])):
         if brief:
-            workload.check_results(_CHECK)
+            workload.check_results()
         samples.append(workload.sample())
     return samples[dropped:]
 

@@ -49,6 +49,22 @@ def test_the_quick_protocol_checks_between_brief_samples(project, fake_card, sec
     assert (log.count("check"), runs) == ((samples - 1, samples - 6) if checked else (2, samples))
 
 
+def test_every_result_is_checked_and_unsteady_samples_outlast_a_turn(project, fake_card):
+    body = """
+        import fake_card, time
+        calls = 0
+        def custom_kernel(x):
+            global calls
+            calls += 1
+            time.sleep(0.001)
+            fake_card.spend(1e-5 * (1 + calls // 50 % 2))
+            return 2 * x
+        """
+    _, found = popkit_json("bench", submission(project / "a.py", body, board="double"), "--case", 0)
+    assert {count for line, count in events(fake_card) if line == "check"} == {50}
+    assert found["runs"][0]["cases"][0]["stats"]["runs"] == 3 * 16
+
+
 @pytest.mark.parametrize(("slow", "counts"), [("calls == 175", False), ("calls % 50 == 25", True)])
 def test_a_stall_is_left_out_but_a_call_that_is_often_slow_counts(project, fake_card, slow, counts):
     body = f"""
