@@ -1,5 +1,7 @@
 """Prints the tables of docs/eigh.md. Needs tests/eigh on PYTHONPATH, for the hard matrices."""
 
+from collections.abc import Iterable, Iterator
+
 import torch
 from eigh_matrices import hard_matrices
 
@@ -10,9 +12,16 @@ SIZES = (32, 176, 352, 512, 1024, 2048, 8192)
 GATES = ("eigen", "orthogonality", "reconstruction")
 
 
-def families(n: int, conds: tuple[int, ...]) -> torch.Tensor:
-    specs = [(cond, family) for family in eigh.FAMILIES for cond in conds]
-    return torch.cat([eigh.generate_input(1, n, cond, n, family) for cond, family in specs])
+def families(n: int, conds: tuple[int, ...]) -> Iterator[torch.Tensor]:
+    """In batches of one. The LAPACK families have no use for `cond`."""
+    for family in eigh.FAMILIES:
+        for cond in conds[:1] if family.startswith("lapack") else conds:
+            yield eigh.generate_input(1, n, cond, n, family)
+
+
+def largest_shares(batches: Iterable[torch.Tensor]) -> dict[str, float]:
+    shares = [eigh.check(a, custom_kernel(a)).shares for a in batches]
+    return {gate: max(found[gate] for found in shares) for gate in GATES}
 
 
 def largest_errors(a: torch.Tensor) -> list[float]:
@@ -27,14 +36,14 @@ def largest_errors(a: torch.Tensor) -> list[float]:
 def main() -> None:
     print("| n | Eigenvalue | Residual | Entry of QᵀQ − I |\n|---|---|---|---|")
     for n in SIZES:
-        print("|", n, *(f"| {error:.0e}" for error in largest_errors(families(n, (2,)))), "|")
+        errors = zip(*map(largest_errors, families(n, (2,))), strict=True)
+        print("|", n, *(f"| {max(kind):.0e}" for kind in errors), "|")
 
     print("\n| n", *(f"| {gate.capitalize()}: families | hard" for gate in GATES), "|")
     print("|---" * 7 + "|")
     for n in SIZES:
-        usual = families(n, (0, 2, 8))
-        hard = torch.stack(list(hard_matrices(n).values())).to(usual.device)
-        shares = [eigh.check(a, custom_kernel(a)).shares for a in (usual, hard)]
+        hard = (matrix[None].cuda() for matrix in hard_matrices(n).values())
+        shares = [largest_shares(families(n, (0, 2, 8))), largest_shares(hard)]
         print("|", n, *(f"| {found[gate]:.3f}" for gate in GATES for found in shares), "|")
 
 

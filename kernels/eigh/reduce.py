@@ -44,8 +44,8 @@ def tridiagonalize(
     With m = n rounded up to a multiple of 32, d and e are (batch, m). Row j of the reflectors,
     (batch, m, m), holds v_j in columns j + 1 to n - 1, and H is the product over j < n - 1 of the
     reflections along them, where a zero vector reflects nothing. They are fp32 if `precise`, which
-    takes no shift and n up to 224, else fp16. `scale` must bound the entries as frame.cuh says;
-    where it is zero, so are d and e, and the reflectors are not written.
+    takes no shift and n up to 224, else fp16. `scale` must bring every entry below 1, and below
+    16376 / n. Where it is zero, so are d and e, and the reflectors are not written.
     """
     batch, n, _ = a.shape
     m = -(-n // 32) * 32
@@ -59,9 +59,13 @@ def tridiagonalize(
         reflectors = empty_matrices(a, batch, m, m, torch.float16)
         tiles = empty_matrices(reflectors, batch, side, side)
         _LONE.pack_tiles(a, scale, shift, tiles, batch, n)
-        work = scale, tiles, empty_matrices(a, batch, side, 16), vectors, reflectors, batch, n
         far_left, size, scratch_bytes = _plan_stretches(batch, n)
-        if 16 * size < n:
+        is_spread = 16 * size < n
+        # Clusters sum in fixed point, for which n would be too coarse a bound on a large matrix.
+        norms = torch.linalg.vector_norm(tiles, dim=(1, 2), dtype=a.dtype) if is_spread else None
+        panels = empty_matrices(a, batch, side, 16)
+        work = scale, norms, tiles, panels, vectors, reflectors, batch, n
+        if is_spread:
             scratch = empty_vector(a, scratch_bytes, torch.uint8)
             _SPREAD.reduce_spread(*work, far_left, size, scratch)
         _WIDE.reduce_in_wide_clusters(*work, size)

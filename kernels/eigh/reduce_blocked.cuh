@@ -8,7 +8,6 @@
 // Eight matrix warps do nothing but the passes and the panel's update, with nearly all registers
 // full of tiles. Four vector warps do the rest, most of it while the pass runs.
 #pragma once
-#include "frame.cuh"
 #include "reduce_matrix.cuh"
 #include "reduce_range.cuh"
 #include "reduce_vector.cuh"
@@ -51,7 +50,7 @@ __global__ void __launch_bounds__(kThreads, Layout::kResident)
   } else {
     if constexpr (Layout::kResident == 1) keep_registers<kVectorRegisters>();
     // |v.y| <= |v|^2 |A| < 4 |A|.
-    const float dot_scale = float(1 << 28) / min(range.n, kLargestNorm);
+    const float dot_scale = float(1 << 28) / (range.norms ? range.norms[matrix] : range.n);
     float x[VectorWarp<Layout>::kOwn] = {}, diagonal[2] = {};
     uint4* panel = range.panels + matrix * side * kPanelPieces;
     VectorWarp<Layout> own{shared,    share, out.of(matrix), panel, warp % kVectorWarps, lane,

@@ -11,9 +11,10 @@ extern "C" int pack_tiles(const float* source, const float* scale, const float* 
                 scale, shift, static_cast<Tile*>(tiles), n, size <= lone_block_size(batch));
 }
 
-extern "C" int reduce_in_lone_blocks(const float* scale, void* tiles, void* panels, float* vectors,
-                                     void* reflectors, int batch, int n, int size) {
-  Relay relay(scale, tiles, panels, vectors, reflectors, batch, n,
+extern "C" int reduce_in_lone_blocks(const float* scale, const float* norms, void* tiles,
+                                     void* panels, float* vectors, void* reflectors, int batch,
+                                     int n, int size) {
+  Relay relay(scale, norms, tiles, panels, vectors, reflectors, batch, n,
               std::min(size, lone_block_size(batch)));
   relay.reduce_to<BlockLayout>(batch > sm_count() ? CornerLayout::kSize : 0);
   relay.reduce_to<CornerLayout>();

@@ -38,10 +38,11 @@ struct Relay {
   Reduction<__half> out;
   int status = 0;
 
-  // `tiles` and `panels` are as BlockedRange has them.
-  Relay(const float* scale, void* tiles, void* panels, float* vectors, void* reflectors, int batch,
-        int n, int largest_size)
+  // The first four are as BlockedRange has them.
+  Relay(const float* scale, const float* norms, void* tiles, void* panels, float* vectors,
+        void* reflectors, int batch, int n, int largest_size)
       : range{scale,
+              norms,
               static_cast<Tile*>(tiles),
               static_cast<uint4*>(panels),
               batch,

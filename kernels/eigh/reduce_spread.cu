@@ -28,10 +28,10 @@ extern "C" int spread_scratch_bytes(int64_t* bytes, int batch, int n) {
   return 0;
 }
 
-extern "C" int reduce_spread(const float* scale, void* tiles, void* panels, float* vectors,
-                             void* reflectors, int batch, int n, int far_left, int size_left,
-                             void* scratch) {
-  Relay relay(scale, tiles, panels, vectors, reflectors, batch, n, ceil_div(n, kTile));
+extern "C" int reduce_spread(const float* scale, const float* norms, void* tiles, void* panels,
+                             float* vectors, void* reflectors, int batch, int n, int far_left,
+                             int size_left, void* scratch) {
+  Relay relay(scale, norms, tiles, panels, vectors, reflectors, batch, n, ceil_div(n, kTile));
   if (int status = far::reduce_to(relay.range, relay.out, scratch, far_left)) return status;
   // At half the largest size, twice as many matrices fit.
   for (int stop : {std::max(size_left, spread::kMostBlocks), size_left})

@@ -3,9 +3,9 @@
 // The stages between them work on scale (A - shift I). `survey_matrices` reads the lower triangle
 // once and chooses both. The shift is zero unless A is close to a multiple of the identity, whose
 // rounding to fp16 would drown the rest. The scale is the power of two that brings the largest
-// magnitude into [0.5, 1), less any headroom (frame.cuh). A matrix that the stages should skip gets
-// a scale of zero instead: +0 if it is exactly diagonal, -0 if it holds NaN or infinity. A cluster
-// of blocks shares a matrix, so that small batches fill the card without a zeroed counter.
+// magnitude into [0.5, 1), less any headroom. A matrix that the stages should skip gets a scale of
+// zero instead: +0 if it is exactly diagonal, -0 if it holds NaN or infinity. A cluster of blocks
+// shares a matrix, so that small batches fill the card without a zeroed counter.
 //
 // For the refinement it also bounds the 1-norm from below: each block sums one column.
 //
@@ -16,7 +16,6 @@
 #include "../common/launch.cuh"
 #include "../common/sync.cuh"
 #include "../common/warp.cuh"
-#include "frame.cuh"
 #include "sorted_place.cuh"
 
 namespace {
@@ -26,6 +25,8 @@ constexpr int kLoadsInFlight = 8;
 constexpr int kMaxCluster = 8;
 constexpr float kDominance = 4;    // A shift must shrink the largest entry by this factor.
 constexpr int kMostStaged = 4096;  // A longer diagonal is sorted where it is.
+// The reduction's numbers reach 4n times the largest entry. Large orders get room for that in fp16.
+constexpr int kRoomyOrder = 4096, kHeadroomBits = 2;
 constexpr unsigned kSignBit = 0x80000000u;
 constexpr unsigned kNanBits = 0x7fc00000u;
 

@@ -72,7 +72,7 @@ def reduce_first_panels(kernel):
     side = -(-n // 64) * 64
     tiles, reflectors, scratch = (torch.randn(3, side, side, device="cuda") / 16).half()
     panels, vectors = torch.zeros(2, side, 16, device="cuda")
-    work = torch.ones(1, device="cuda"), tiles, panels, vectors, reflectors
+    work = torch.ones(1, device="cuda"), None, tiles, panels, vectors, reflectors
     unit = Library(cuda_source(__file__, "reduce_stretch.cu"))
     unit.reduce_stretch(*work, 1, n, scratch, list(STRETCHES).index(kernel))
     assert vectors.any()

@@ -79,13 +79,19 @@ def test_far(n, far_left, device, monkeypatch):
 
 
 def test_far_takes_one_matrix_after_another_and_skips_one_with_no_scale(device, monkeypatch):
-    hand_over_at(monkeypatch, 24, 24)
-    a = symmetric(3, 400, device)
+    hand_over_at(monkeypatch, 32, 32)
+    a = symmetric(3, 530, device)
     a[1] = torch.nan
     scale = torch.tensor([1.0, 0.0, 1.0], device=device)
     d, e, reflectors = tridiagonalize(a, scale, torch.zeros_like(scale), False)
     assert not d[1].any()
-    assert backward_error(a[::2], (d[::2], e[::2], reflectors[::2])).max() < fp16_error(400)
+    assert backward_error(a[::2], (d[::2], e[::2], reflectors[::2])).max() < fp16_error(530)
+
+
+def test_clusters_keep_their_accuracy_where_the_norm_is_far_below_n(device, monkeypatch):
+    hand_over_at(monkeypatch, 32, 32)
+    a = shuffled_path_laplacian(530)[None].to(device) / 256
+    assert backward_error(a, reduce(a, False)).max() < fp16_error(530)
 
 
 @pytest.mark.parametrize(
@@ -98,8 +104,9 @@ def test_spread_in_several_launches(batch, n, device):
 
 @pytest.mark.gpu
 def test_far_keeps_a_large_diagonal_from_drifting(device):
+    """A model of the arithmetic gives 4e-3, and about 7e-3 with the diagonal in fp16."""
     a = shuffled_path_laplacian(12288)[None].to(device) / 16
-    assert backward_error(a, reduce(a, False)).max() < fp16_error(12288)
+    assert backward_error(a, reduce(a, False)).max() < 5.5e-3
 
 
 @pytest.mark.gpu
