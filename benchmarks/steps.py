@@ -1,4 +1,7 @@
-"""The largest steps in time from one n to the next: `python benchmarks/steps.py BOARD FAMILY`."""
+"""The largest steps in time from one n to the next.
+
+python benchmarks/steps.py BOARD FAMILY [LARGEST_N]
+"""
 
 import importlib
 import sys
@@ -15,7 +18,7 @@ _SHORT = 3e-4  # Seconds. Shorter calls are timed several at once, and several t
 _LONG = 0.5  # Beside this, the allocator's time in a first call is nothing.
 
 
-def sizes() -> list[int]:
+def sizes(largest: float) -> list[int]:
     """Every small n, then those round each multiple at which a kernel or a tile count changes."""
     marks = [
         *range(80, 513, 16),
@@ -24,7 +27,7 @@ def sizes() -> list[int]:
         *range(5120, 11265, 1024),
     ]
     near_marks = (n + i for n in marks for i in (-1, 0, 1))
-    return [*range(1, 73), *near_marks, 16384, 16385, 32768, 32769]
+    return [n for n in (*range(1, 73), *near_marks, 16384, 16385, 32768, 32769) if n <= largest]
 
 
 def seconds(kernel: Callable[[torch.Tensor], object], a: torch.Tensor) -> float:
@@ -36,7 +39,7 @@ def seconds(kernel: Callable[[torch.Tensor], object], a: torch.Tensor) -> float:
     return min(card.timed(lambda: list(map(kernel, inputs))) for _ in range(3)) / len(inputs)
 
 
-def main(board: str, family: str) -> None:
+def main(board: str, family: str, largest: str = "inf") -> None:
     kernel = popkit.load(f"submissions/{board}.py")
     reference = importlib.import_module(f"popkit.reference.{board}")
     times: dict[tuple[int, int], float] = {}
@@ -52,7 +55,7 @@ def main(board: str, family: str) -> None:
         pairs = [(batch, n) for batch, n in times if (batch, n + 1) in times]
         return sorted(((times[b, n + 1] / times[b, n], b, n) for b, n in pairs), reverse=True)
 
-    for n in sizes():
+    for n in sizes(float(largest)):
         measure(n, [batch for batch in BATCHES if batch == 1 or batch * n * n <= MOST_ENTRIES])
     # The host stalls now and then, so both sides of the largest steps are timed again.
     for _ in range(3):
