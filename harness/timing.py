@@ -23,8 +23,8 @@ _MAX_INPUTS = 50
 _SEED_STEP = 42
 _MAX_WARM_UPS = 4
 _TOO_LONG_TO_WARM = 1.0  # Seconds a call, beside which the allocator's time is nothing.
-# The board checks the results between samples, and a busy host comes back from that up to 150 µs
-# late. The quick protocol does likewise for samples under _BRIEF seconds.
+# The board checks the results between samples, and the host comes back from that late. The quick
+# protocol does likewise for samples under _BRIEF seconds.
 _BRIEF = 0.02
 _WAKING = 2  # Brief samples that are slow after another process's turn.
 # Slow checks leave a turn few samples. It goes on until their mean is steady, or there are enough.
