@@ -4,8 +4,7 @@
 // one row's 32 entries in registers. A block's first warp takes the diagonal rows, so every block
 // finds the pivots for itself, and its other warps take rows below them.
 #pragma once
-#include <cooperative_groups.h>
-
+#include "../common/grid.cuh"
 #include "../common/sync.cuh"
 #include "rescue.cuh"
 #include "tile_plan.cuh"
@@ -59,7 +58,7 @@ __device__ __forceinline__ void rescue_listed(const float* a, float* l, int n, c
   const int rows_at_once = blockDim.x - kRescueWidth;
   const auto offset = [&](int64_t member) { return int64_t(list[member]) * n * n; };
   for (int left = 0; left < n; left += kRescueWidth) {
-    cooperative_groups::this_grid().sync();
+    grid_sync();
     const int end = min(left + kRescueWidth, n), pieces = max(ceil_div(n - end, rows_at_once), 1);
     for (int64_t item = blockIdx.x; item < int64_t(count) * pieces; item += gridDim.x) {
       const int64_t matrix = offset(item / pieces);
@@ -72,7 +71,7 @@ __device__ __forceinline__ void rescue_listed(const float* a, float* l, int n, c
       }
     }
   }
-  cooperative_groups::this_grid().sync();
+  grid_sync();
   for (int64_t item = blockIdx.x; item < int64_t(count) * n; item += gridDim.x) {
     const DoubleFactor<int64_t> factor{l + offset(item / n), n};
     const bool positive = !isnan(factor.get(n - 1, n - 1));

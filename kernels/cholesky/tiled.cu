@@ -2,10 +2,9 @@
 // other. See tile_plan.cuh for the tasks, tile_tasks.cuh for their arithmetic and tile_feeder.cuh
 // for how they talk. Sums have a fixed order, so the result does not depend on which block ran
 // what.
-#include <cooperative_groups.h>
-
 #include <algorithm>
 
+#include "../common/grid.cuh"
 #include "tile_rescue.cuh"
 #include "tile_tasks.cuh"
 
@@ -77,7 +76,7 @@ factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Pane
   if (threadIdx.x >= kWorkers) dynamic_smem<Mailbox>()->initialise(split);
   if (rounded.first == 0) {
     if (threadIdx.x < kWorkers) prepare(rounded, counters, split.chosen);
-    cooperative_groups::this_grid().sync();
+    grid_sync();
   } else {
     __syncthreads();
   }
@@ -89,7 +88,7 @@ factor_tiles(const __grid_constant__ Panel rounded, const __grid_constant__ Pane
     if (rounded.rows() > rounded.width) return;
     if ((matrices = await_verdicts(rounded, matrices)) == 0) return;
     if (threadIdx.x < kWorkers) mark_packets(split, kPacketPlanes<2>);
-    cooperative_groups::this_grid().sync();  // The first pass may still be storing.
+    grid_sync();  // The first pass may still be storing.
     phases.skip_task();
   }
   run_split_pass<kAligned>(matrices, phases);

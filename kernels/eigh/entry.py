@@ -10,13 +10,17 @@ import torch
 
 from ..common.checks import require_matrices
 from ..common.loader import finish_builds
+
+# Units start to build as they are imported, so the longest come first.
+# isort: off
+from .small import is_small, solve_small
+from .reduce import tridiagonalize
 from .back import back_transform
 from .divide import solve_tridiagonal
-from .orthonormalize import orthonormalize
-from .reduce import tridiagonalize
 from .refine import refine
-from .small import is_small, solve_small
+from .orthonormalize import orthonormalize
 from .survey import settle, survey
+# isort: on
 
 # The gates grow with n faster than rounding errors do. Below this, even dense matrices would need
 # refining after fp16, and fp32 is hardly slower.

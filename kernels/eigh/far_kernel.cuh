@@ -3,8 +3,7 @@
 // The method is that of reduce_blocked.cuh, but the matrix stays in global memory, and reading it
 // sets the pace. So a step reads one triangle alone, with every SM, and has two grid barriers.
 #pragma once
-#include <cooperative_groups.h>
-
+#include "../common/grid.cuh"
 #include "carver.cuh"
 #include "far_matrix.cuh"
 #include "far_vector.cuh"
@@ -17,31 +16,30 @@ __global__ void __launch_bounds__(kThreads, 1)
     reduce_far_kernel(const __grid_constant__ Work work, const float* scale,
                       Reduction<__half> batch, int matrix, int size_left) {
   if (scale[matrix] == 0.0f) return;
-  const auto grid = cooperative_groups::this_grid();
   const Reduction<__half> out = batch.of(matrix);
   Progress now{work.all_tiles};
   const Rows rows{work, now, out, int(threadIdx.x % 32)};
   rows.start();
   while (now.size > size_left) {
-    grid.sync();
+    grid_sync();
 #pragma unroll 1
     for (; now.step < kTile; ++now.step) {
       const float own_sums = rows.sum();
       for_squares(work, now.size, now.step % 2, [&](Square square) { square.multiply(now); });
       work.sums.post(own_sums);
-      grid.sync();
+      grid_sync();
 
       const float sums = work.sums.collect();
       const Reflector h = make_reflector<__half>(__shfl_sync(kFullWarp, sums, 31),
                                                  __shfl_sync(kFullWarp, sums, 30));
       work.dots.post(rows.reflect(h, sums));
-      grid.sync();
+      grid_sync();
 
       const float dots = work.dots.collect();
       now.closing = close_step(h, __shfl_sync(kFullWarp, dots, 0), __shfl_sync(kFullWarp, dots, 1));
       rows.record(h.beta);
     }
-    grid.sync();
+    grid_sync();
     --now.size, now.step = 0;
     for_squares(work, now.size, false,
                 [&](Square square) { square.update(now.size == size_left); });

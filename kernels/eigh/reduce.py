@@ -9,10 +9,9 @@ from ..common.allocate import ask_size, empty_matrices, empty_vector
 from ..common.loader import Library
 from ..common.source import cuda_source
 
-_SPREAD = Library(cuda_source(__file__, "reduce_spread.cu"))
-_WIDE = Library(cuda_source(__file__, "reduce_wide.cu"))
-_CLUSTER = Library(cuda_source(__file__, "reduce_cluster.cu"))
 _LONE = Library(cuda_source(__file__, "reduce_lone.cu"))
+_CLUSTER = Library(cuda_source(__file__, "reduce_cluster.cu"))
+_SPREAD = Library(cuda_source(__file__, "reduce_spread.cu"))
 _UNBLOCKED = Library(cuda_source(__file__, "reduce_unblocked.cu"))
 
 
@@ -68,7 +67,6 @@ def tridiagonalize(
         if is_spread:
             scratch = empty_vector(a, scratch_bytes, torch.uint8)
             _SPREAD.reduce_spread(*work, far_left, size, scratch)
-        _WIDE.reduce_in_wide_clusters(*work, size)
         _CLUSTER.reduce_in_clusters(*work, size)
         _LONE.reduce_in_lone_blocks(*work, size)
     d, e, _ = vectors.unbind()

@@ -1,7 +1,7 @@
 // The launches of the blocked reduction: ever smaller layouts, each of which takes over the matrix
 // in global memory. A size gets the fewest blocks that hold it on chip, unless SMs are to spare.
 //
-// The kernels are in four units, which compile side by side. Each has an entry point with the
+// The kernels are in two units, which compile side by side. Each has an entry point with the
 // parameters of Relay's constructor, and takes the matrices as the one before it left them.
 #pragma once
 #include <algorithm>

@@ -16,10 +16,9 @@
 //
 // All this is one cooperative launch, which ends after the screen if no matrix is chosen. Operands
 // are fp16; A has two planes, so that R is the residual of the fp32 matrix.
-#include <cooperative_groups.h>
-
 #include <cfloat>
 
+#include "../common/grid.cuh"
 #include "sorted_place.cuh"
 #include "tile_product.cuh"
 
@@ -128,7 +127,7 @@ struct Refiner {
       }
     }
     fence_proxy_async_all();
-    cooperative_groups::this_grid().sync();
+    grid_sync();
     return true;
   }
 
@@ -302,7 +301,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   for (int matrix = threadIdx.x / 32 * gridDim.x + blockIdx.x; matrix < batch.count;
        matrix += kWarps * gridDim.x)
     screen(batch, matrix);
-  cooperative_groups::this_grid().sync();
+  grid_sync();
 
   Refiner refiner{maps, batch, {shared, batch.m, 0}, 0};
   const auto prepare = [&](Tile tile) {

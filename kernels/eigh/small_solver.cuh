@@ -54,10 +54,9 @@ __device__ __forceinline__ Survey load_matrix(typename P::Workspace& w, const T*
   const unsigned rows = column >= n ? 0 : upper ? column + 1 : n - column;
 
   T entries[kCount];
-  const T* from = a + first_row * n + column;
 #pragma unroll
-  for (int j = 0; j < kCount; ++j, from += P::kProbes * n)
-    entries[j] = unsigned(row_of(j) - start) < rows ? *from : T(0);
+  for (int j = 0; j < kCount; ++j)
+    entries[j] = unsigned(row_of(j) - start) < rows ? a[row_of(j) * n + column] : T(0);
   unsigned key = 0;
   bool coupled = false;
 #pragma unroll
@@ -72,6 +71,7 @@ __device__ __forceinline__ Survey load_matrix(typename P::Workspace& w, const T*
   key = P::Threads::largest(key, w.scratch);
   const bool finite = key_is_finite<R>(key);
   if (!finite) {
+#pragma unroll 1
     for (int j = 0; j < kCount; ++j) w.input[row_of(j)][column] = 0;
   }
   const bool diagonal = !P::Threads::any(coupled && finite);

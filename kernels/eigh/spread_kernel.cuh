@@ -3,10 +3,9 @@
 // The method is that of reduce_blocked.cuh, and the whole matrix is on chip. But the blocks talk
 // through L2, and that sets the pace: they all run at once, and poll for each other's letters.
 #pragma once
-#include <cooperative_groups.h>
-
 #include <algorithm>
 
+#include "../common/grid.cuh"
 #include "reduce_range.cuh"
 #include "spread_matrix.cuh"
 #include "spread_vector.cuh"
@@ -33,7 +32,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   for (int i = share.rank * kThreads + threadIdx.x; i < sizeof(Mail) / sizeof(float2);
        i += blocks * kThreads)
     post(reinterpret_cast<float2*>(&mail)[i], {}, 1);
-  cooperative_groups::this_grid().sync();
+  grid_sync();
 
   Shared& shared = *dynamic_smem<Shared>();
   TilePair held[kHeldPairs] = {};
@@ -58,7 +57,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       }
       if (warp == 0) vector.share_panel(panel);
     }
-    cooperative_groups::this_grid().sync();
+    grid_sync();
     --share.size;
     if (is_live()) own.update(panel);
   }
