@@ -1,7 +1,5 @@
 """Batched Cholesky factorisation: checks the input and picks the kernel for its size."""
 
-from functools import lru_cache
-
 import torch
 
 from ..common.allocate import ask_size, empty_matrices, empty_vector
@@ -24,7 +22,6 @@ def _suits_lanes(batch: int, n: int) -> bool:
     return n <= (TINY_LIMIT if batch >= 1024 else 32)
 
 
-@lru_cache(maxsize=ONCHIP_LIMIT)
 def _far_bytes(n: int) -> int:
     """How much of a factor does not fit in a block's shared memory."""
     return ask_size(_ONCHIP.onchip_far_bytes, n)

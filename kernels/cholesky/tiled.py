@@ -52,18 +52,13 @@ def plan_tiles(batch: int, n: int) -> TilePlan:
     return TilePlan(parts, width, blocks_per_sm, group, _CACHED_TILES // _PANEL_TILES, urgent)
 
 
-@lru_cache(maxsize=256)
-def _tiled_workspace_bytes(batch: int, n: int) -> int:
-    return ask_size(_TILED[1].tiled_workspace_bytes, batch, n)
-
-
 def factor_tiled(a: torch.Tensor, plan: TilePlan | None = None) -> torch.Tensor:
     """Return the lower factors of a contiguous, non-empty float32 batch."""
     batch, n, _ = a.shape
     parts, width, blocks_per_sm, *schedule = plan or plan_tiles(batch, n)
     tiles = -(-n // _TILE_SIDE)
     factor = empty_matrices(a, batch, n, n)
-    workspace = empty_vector(a, _tiled_workspace_bytes(batch, n), torch.uint8)
+    workspace = empty_vector(a, ask_size(_TILED[1].tiled_workspace_bytes, batch, n), torch.uint8)
     side = tiles * _TILE_SIDE
     rounded = empty_matrices(a, batch, side, side, torch.float16) if width < tiles else None
     for first in range(0, tiles, width):

@@ -1,6 +1,7 @@
 """Fresh, contiguous tensors for calls so short that the host's time decides."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import torch
 
@@ -34,8 +35,9 @@ def empty_vector(like: torch.Tensor, count: int, dtype: torch.dtype) -> torch.Te
     return _empty_on_card((count,), (1,), dtype)
 
 
+@lru_cache(maxsize=1024)
 def ask_size(function: Callable[..., None], *arguments: int) -> int:
-    """What a unit's function writes to the int64_t that is its first parameter."""
+    """What a unit's function writes to the int64_t that is its first parameter. Remembered."""
     size = torch.empty((), dtype=torch.int64, device="cpu")
     function(size, *arguments)
     return int(size)

@@ -4,10 +4,10 @@
 
 constexpr unsigned kFullWarp = 0xffffffffu;
 
-// The warp's number, in a form that the compiler knows to be the same in all lanes.
-__device__ __forceinline__ int uniform_warp() {
-  return __shfl_sync(kFullWarp, threadIdx.x / 32, 0);
-}
+// Lane 0's value. The compiler knows that branches on it do not diverge.
+__device__ __forceinline__ int warp_uniform(int value) { return __shfl_sync(kFullWarp, value, 0); }
+
+__device__ __forceinline__ int uniform_warp() { return warp_uniform(threadIdx.x / 32); }
 
 template <int kWidth = 32, class T, class Combine>
 __device__ __forceinline__ T warp_reduce(T value, Combine combine) {

@@ -84,9 +84,6 @@ struct MergePlan {
   int2* coupled;       // Terms of the two children; one entry a node.
 };
 
-// Lane 0's value. Loops bounded by it are known not to diverge, which makes their votes cheaper.
-__device__ __forceinline__ int warp_uniform(int value) { return __shfl_sync(kFullWarp, value, 0); }
-
 // Four neighbouring floats in one access.
 __device__ __forceinline__ void load_four(float (&x)[4], const void* from) {
   const float4 v = *static_cast<const float4*>(from);

@@ -1,6 +1,5 @@
 """Householder reduction to tridiagonal form, with the matrix on chip as far as it fits."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -23,16 +22,10 @@ class Stretches(NamedTuple):
     scratch_bytes: int
 
 
-@lru_cache(maxsize=256)
 def _plan_stretches(batch: int, n: int) -> Stretches:
     far_left = ask_size(_SPREAD.far_size_left, n)
     spread_left = ask_size(_SPREAD.spread_size_left, batch, far_left)
     return Stretches(far_left, spread_left, ask_size(_SPREAD.spread_scratch_bytes, batch, n))
-
-
-@lru_cache(maxsize=256)
-def _unblocked_floats(n: int) -> int:
-    return ask_size(_UNBLOCKED.unblocked_scratch_floats, n)
 
 
 def tridiagonalize(
@@ -51,7 +44,7 @@ def tridiagonalize(
     vectors = empty_matrices(a, 3, batch, m).zero_()
     if precise:
         reflectors = empty_matrices(a, batch, m, m)
-        scratch = empty_vector(a, batch * _unblocked_floats(n), a.dtype)
+        scratch = empty_vector(a, batch * ask_size(_UNBLOCKED.unblocked_scratch_floats, n), a.dtype)
         _UNBLOCKED.reduce_unblocked(a, scale, scratch, vectors, reflectors, batch, n, m)
     else:
         side = -(-n // 64) * 64

@@ -1,7 +1,5 @@
 """The whole eigendecomposition of small matrices, in one launch."""
 
-from functools import cache
-
 import torch
 
 from ..common.allocate import ask_size, empty_matrices, empty_values
@@ -16,14 +14,9 @@ _UP_TO_48 = Library(cuda_source(__file__, "small_medium.cu"))
 _FROM_49 = Library(cuda_source(__file__, "small_wide.cu"))
 
 
-@cache
-def _largest_batch(n: int) -> int:
-    return ask_size(_FROM_49.small_eigh_largest_batch, n)
-
-
 def is_small(batch: int, n: int) -> bool:
     """Whether solve_small should take this shape."""
-    return n <= SMALL_MAX_ORDER or batch <= _largest_batch(n)
+    return n <= SMALL_MAX_ORDER or batch <= ask_size(_FROM_49.small_eigh_largest_batch, n)
 
 
 def solve_small(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
